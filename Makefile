@@ -1,0 +1,102 @@
+# `make build`, `make test` and `make run` install what they lack. Set CARGO_TARGET_DIR to reuse a target folder.
+
+TARGET := $(or $(CARGO_TARGET_DIR),$(CURDIR)/target)
+BIN := $(TARGET)/release
+STARTER := $(TARGET)/starter
+SETUP := TARGET="$(TARGET)" deploy/setup.sh
+
+# CUDA=0|1 and MLX=0|1 override what is found here. docs/hardware.md has the details.
+NVCC := $(firstword $(shell command -v nvcc) $(wildcard $(CUDA_PATH)/bin/nvcc /usr/local/cuda/bin/nvcc /opt/cuda/bin/nvcc))
+SYSTEM := $(shell uname -sm | tr ' ' -)
+CUDA ?= $(if $(NVCC),1,0)
+MLX ?= $(if $(filter Darwin-arm64,$(SYSTEM)),1,$(shell deploy/mlx-linux.sh --supported && echo 1 || echo 0))
+# PORTABLE=1 builds llama.cpp's kernels for every CPU generation, to be chosen at run time. See docs/workers.md.
+PORTABLE ?= $(if $(filter Linux-%-0,$(SYSTEM)-$(CUDA)),1,0)
+GPUS ?= 1
+
+# Every cargo command selects the same packages, profile and features, so nothing is compiled twice.
+CARGO_FLAGS = --release --locked --workspace
+BUILD_STEPS = build
+
+ifeq ($(PORTABLE),1)
+CARGO_FLAGS += --features drover-worker-gguf/portable
+endif
+
+ifeq ($(CUDA),1)
+CARGO_FLAGS += --features drover-worker-gguf/cuda,drover-worker-safetensors/cuda
+BUILD_STEPS += cuda
+ifneq ($(NVCC),)
+export PATH := $(PATH):$(dir $(NVCC))
+export CUDA_PATH ?= $(abspath $(dir $(NVCC))..)
+export CUDA_LIBRARY_PATH ?= $(CUDA_PATH)
+endif
+# With no GPU to ask, candle compiles for the oldest that has BF16.
+ifeq ($(shell nvidia-smi -L 2>/dev/null | grep '^GPU'),)
+export CUDA_COMPUTE_CAP ?= 80
+endif
+endif
+
+ifeq ($(MLX),1)
+CARGO_FLAGS += --features drover-worker-mlx/mlx
+BUILD_STEPS += mlx
+ifneq ($(filter Linux-%,$(SYSTEM)),)
+CARGO_FLAGS += --config "$(TARGET)/mlx/cargo.toml"
+endif
+endif
+
+# Passed through the environment, so that they stay text.
+export MODEL ?= $(STARTER)/tools-q8_0.gguf
+export PROMPT ?= What is 812 * 77? Tell me your plan first.
+
+.PHONY: bench build test test-gpu gpu-suite lint run starter
+.NOTPARALLEL:
+
+build:
+	@$(SETUP) $(BUILD_STEPS)
+	cargo build $(CARGO_FLAGS)
+
+run: build $(if $(filter file,$(origin MODEL)),starter)
+	"$(BIN)/drover" run -m "$$MODEL" --tools python --temperature 0 "$$PROMPT"
+
+starter:
+	@$(SETUP) starter
+
+test test-gpu: export DROVER_TEST_BIN = $(BIN)
+test test-gpu: export DROVER_TEST_MLX = $(MLX)
+test: export DROVER_TEST_PORTABLE = $(PORTABLE)
+test: export DROVER_TEST_MODELS = $(STARTER)
+test: export DROVER_TEST_PYTHON = $(TARGET)/venv/bin/python
+test: export DROVER_TEST_AGENTS = $(TARGET)/agents/node_modules/.bin
+test: export DROVER_TEST_LLAMA_SERVER = $(TARGET)/llama/bin/llama-server
+test: build starter lint
+	@$(SETUP) clients
+	cargo test $(CARGO_FLAGS) --no-fail-fast
+	"$(TARGET)/venv/bin/python" -m pytest -q
+
+# Builds no worker and uses no network. On a machine without Rust, bring $(BIN) along, with the suite in it.
+test-gpu:
+	@! command -v cargo >/dev/null || $(MAKE) --no-print-directory gpu-suite
+	CARGO_MANIFEST_DIR="$(CURDIR)/tests" DROVER_TEST_GPUS=$(GPUS) "$(BIN)/drover-conformance" conformance --skip starter --show-output
+	python3 -B bench/gpu.py --drover "$(BIN)/drover" --models "$(STARTER)" --gpus $(GPUS) $(BENCH)
+
+gpu-suite:
+	suite=$$(cargo test --release --locked --offline -p drover-tests --test worker --no-run --message-format json-render-diagnostics | \
+		sed -n 's|.*"executable":"\([^"]*/deps/worker-[^"]*\)".*|\1|p') && cp "$$suite" "$(BIN)/drover-conformance"
+
+lint:
+	@$(SETUP) $(BUILD_STEPS) python
+	cargo fmt --all --check
+	cargo clippy $(CARGO_FLAGS) --all-targets -- -D warnings
+	"$(TARGET)/venv/bin/python" -m ruff check
+	"$(TARGET)/venv/bin/python" -m ruff format --check
+	"$(TARGET)/venv/bin/python" -m mypy
+
+# Takes a quiet Linux machine for about a quarter of an hour. BENCH="--only single --rounds 1" is a first try.
+# The stock Llama is compiled for this very processor, since candle's own kernels do not choose at run time.
+bench: build starter
+	@$(SETUP) peer
+	bench/native-peer.sh "$(TARGET)/llama/bin/llama-server" "$(TARGET)/native-peer"
+	RUSTFLAGS="-C target-cpu=native" cargo build --release --locked -p drover-bench-stock --features stock --target-dir "$(TARGET)/stock"
+	"$(TARGET)/venv/bin/python" -B bench/run.py --drover "$(BIN)/drover" --peer "$(TARGET)/llama/bin/llama-server" \
+		--native-peer "$(TARGET)/native-peer/llama-server" --stock "$(TARGET)/stock/release/stock-llama" \
+		--models "$(STARTER)" --chart "$(TARGET)/performance.svg" $(BENCH)

@@ -1,0 +1,43 @@
+"""A streaming client of OpenAI-compatible servers, which notes when each piece of text arrives."""
+
+import json
+import time
+import urllib.request
+from dataclasses import dataclass, field
+
+from servers import MODEL, Server
+
+
+@dataclass
+class Answer:
+    started: float = field(default_factory=time.perf_counter)
+    arrivals: list[float] = field(default_factory=list)
+    text: str = ""
+    tokens: int = 0
+
+
+def user(text: str) -> dict:
+    return {"role": "user", "content": text}
+
+
+def chat(
+    server: Server, messages: list[dict], max_tokens: int, temperature: float, answer: Answer | None = None
+) -> Answer:
+    """Fills in `answer` as it streams, for another thread to watch."""
+    answer = answer or Answer()
+    body = {"model": MODEL, "messages": messages, "max_tokens": max_tokens, "temperature": temperature}
+    body |= {"top_k": 40, "top_p": 0.95, "seed": 7, "stream": True, "stream_options": {"include_usage": True}}
+    headers = {"content-type": "application/json"}
+    request = urllib.request.Request(f"{server.url}/v1/chat/completions", json.dumps(body).encode(), headers)
+    with urllib.request.urlopen(request, timeout=300) as response:
+        for line in response:
+            if not line.startswith(b"data: {"):
+                continue
+            chunk = json.loads(line[6:])
+            if text := "".join(choice["delta"].get("content") or "" for choice in chunk.get("choices", [])):
+                answer.text += text
+                answer.arrivals.append(time.perf_counter())
+            answer.tokens = (chunk.get("usage") or {}).get("completion_tokens", answer.tokens)
+    if not answer.tokens:
+        raise RuntimeError(f"{server.url} reported no completion tokens")
+    return answer

@@ -1,0 +1,108 @@
+//! The door to the loop: finds the model, checks the request and gathers its tools.
+
+use std::sync::Arc;
+
+use drover_chat::{Caller, Error, ErrorKind, Event, Request};
+use futures::stream::BoxStream;
+
+use crate::approvals::Approvals;
+use crate::run::{Plan, Run};
+use crate::toolbox::Toolbox;
+use crate::{Model, ModelCard, ModelSource, Offer, Scope, ToolSource, output, text};
+
+pub type EventStream = BoxStream<'static, Result<Event, Error>>;
+
+/// Answers requests. Clones share everything.
+#[derive(Clone)]
+pub struct Agent(Arc<Shared>);
+
+pub struct AgentConfig {
+    /// Asked in order.
+    pub models: Vec<Arc<dyn ModelSource>>,
+    pub default_model: Option<String>,
+    pub tools: Arc<dyn ToolSource>,
+    /// Names or globs of the tools that always wait for approval.
+    pub approve: Vec<String>,
+}
+
+struct Shared {
+    models: Vec<Arc<dyn ModelSource>>,
+    default_model: Option<String>,
+    tools: Arc<dyn ToolSource>,
+    approvals: Approvals,
+}
+
+impl Agent {
+    pub fn new(config: AgentConfig) -> Result<Self, Error> {
+        let AgentConfig { models, default_model, tools, approve } = config;
+        Ok(Self(Arc::new(Shared { models, default_model, tools, approvals: Approvals::new(&approve)? })))
+    }
+
+    /// Nothing happens until the stream is polled, and dropping it cancels everything under it.
+    ///
+    /// It ends once, with [`Event::Finish`] or an error. An error that is the request's fault comes before
+    /// [`Event::Started`].
+    pub fn run(&self, request: Request) -> EventStream {
+        let agent = self.clone();
+        output::stream(move |output| async move {
+            let plan = agent.plan(request).await?;
+            let approvals = &agent.0.approvals;
+            approvals.check(&plan)?;
+            Run::new(plan, approvals, output).respond().await
+        })
+    }
+
+    /// The size of the prompt that [`run`](Self::run) would start with, server tools included.
+    pub async fn count_tokens(&self, request: Request) -> Result<u32, Error> {
+        let plan = self.plan(request).await?;
+        plan.model.count_tokens(plan.turn(plan.request.messages.clone())).await
+    }
+
+    pub async fn list_tools(&self, caller: &Caller) -> Result<Offer, Error> {
+        self.0.tools.offer(&Scope { caller: caller.clone(), ..Scope::default() }).await
+    }
+
+    pub async fn list_models(&self) -> Vec<ModelCard> {
+        futures::future::join_all(self.0.models.iter().map(|source| source.list())).await.concat()
+    }
+
+    /// Answers an `approval_required` event. Only the caller that made the request may, and only once.
+    pub fn approve(&self, caller: &Caller, approval_id: &str, approve: bool) -> Result<(), Error> {
+        self.0.approvals.answer(caller, approval_id, approve)
+    }
+
+    async fn plan(&self, mut request: Request) -> Result<Plan, Error> {
+        request.validate()?;
+        let model = self.find_model(&request.model).await?;
+        request.options = request.options.or(model.defaults());
+        let tools = Toolbox::gather(&request, model.as_ref(), self.0.tools.as_ref()).await?;
+        tools.instruct(&mut request.messages);
+        Ok(Plan { request, model, tools })
+    }
+
+    async fn find_model(&self, name: &str) -> Result<Arc<dyn Model>, Error> {
+        let name = match (name, &self.0.default_model) {
+            ("", Some(default)) => default,
+            ("", None) => {
+                let message = "the request names no `model`, and the config has no `default_model`";
+                return Err(Error::invalid("model", message).hint(self.known_models().await));
+            }
+            _ => name,
+        };
+        for source in &self.0.models {
+            if let Some(model) = source.find(name).await? {
+                return Ok(model);
+            }
+        }
+        let error = Error::new(ErrorKind::NotFound, format!("there is no model named {name:?}"));
+        Err(Error { field: Some("model".into()), ..error }.hint(self.known_models().await))
+    }
+
+    async fn known_models(&self) -> String {
+        let cards = self.list_models().await;
+        if cards.is_empty() {
+            return "download a model with `drover pull`, or add one to the config".into();
+        }
+        format!("the known models are {}", text::list(cards.iter().map(|card| card.name.as_str())))
+    }
+}

@@ -1,0 +1,107 @@
+//! Which calls wait for the client's approval, and the calls that are waiting.
+
+use std::collections::HashMap;
+use std::time::Duration;
+
+use drover_chat::{Caller, Error, ErrorKind, Options};
+use globset::{Glob, GlobSet};
+use parking_lot::Mutex;
+use tokio::sync::oneshot;
+use tokio::time::{Instant, timeout_at};
+
+use crate::run::Plan;
+
+/// No answer for this long denies the call.
+pub const APPROVAL_TIMEOUT: Duration = Duration::from_secs(600);
+
+pub(crate) struct Approvals {
+    always: GlobSet,
+    waiting: Mutex<HashMap<String, Waiting>>,
+}
+
+struct Waiting {
+    caller: Caller,
+    deadline: Instant,
+    answer: oneshot::Sender<bool>,
+}
+
+/// An open question. Dropping it withdraws the question.
+pub(crate) struct Question<'a> {
+    pub(crate) id: String,
+    approvals: &'a Approvals,
+    deadline: Instant,
+    answer: oneshot::Receiver<bool>,
+}
+
+impl Approvals {
+    pub(crate) fn new(patterns: &[String]) -> Result<Self, Error> {
+        let globs = patterns.iter().map(|pattern| Glob::new(pattern)).collect::<Result<Vec<_>, _>>();
+        let always = globs.and_then(GlobSet::new).map_err(|error| {
+            Error::invalid("tools.approve", format!("`[tools] approve`: {error}"))
+                .hint("list tool names, or globs such as `mcp__*`")
+        })?;
+        Ok(Self { always, waiting: Mutex::default() })
+    }
+
+    pub(crate) fn needed(&self, tool: &str, options: &Options) -> bool {
+        options.confirm_tool_calls == Some(true) || self.always.is_match(tool)
+    }
+
+    /// Refuses a request with a tool whose approval could not be asked for.
+    pub(crate) fn check(&self, plan: &Plan) -> Result<(), Error> {
+        if plan.max_calls() == 0 {
+            return Ok(());
+        }
+        let needed = |name: &&str| self.needed(name, &plan.request.options);
+        if let Some(name) = plan.tools.hosted.iter().map(String::as_str).find(needed) {
+            let message =
+                format!("`{name}` needs approval, but it runs at the provider, which cannot wait for one");
+            return Err(Error::invalid("enabled_tools", message).hint("leave it out of `enabled_tools`"));
+        }
+        match plan.tools.server_names().find(needed) {
+            Some(name) if !plan.request.sees_approvals => {
+                let message = format!(
+                    "`{name}` needs approval, but this request would not see the `approval_required` event"
+                );
+                Err(Error::invalid("stream", message).hint(
+                    "set `stream: true` (and `stream_events: true` on /v1/messages and /v1/responses), \
+                     or leave the tool out of `enabled_tools`",
+                ))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    pub(crate) fn ask(&self, caller: &Caller) -> Question<'_> {
+        let id = format!("approval_{}", uuid::Uuid::new_v4().simple());
+        let deadline = Instant::now() + APPROVAL_TIMEOUT;
+        let (sender, answer) = oneshot::channel();
+        self.waiting.lock().insert(id.clone(), Waiting { caller: caller.clone(), deadline, answer: sender });
+        Question { id, approvals: self, deadline, answer }
+    }
+
+    pub(crate) fn answer(&self, caller: &Caller, id: &str, approve: bool) -> Result<(), Error> {
+        let mut waiting = self.waiting.lock();
+        // Another caller learns nothing, not even that the id exists.
+        let open =
+            waiting.get(id).is_some_and(|call| call.caller == *caller && Instant::now() < call.deadline);
+        if open && waiting.remove(id).is_some_and(|call| call.answer.send(approve).is_ok()) {
+            return Ok(());
+        }
+        Err(Error::new(ErrorKind::NotFound, "no call is waiting for this approval")
+            .hint("answer once, within ten minutes, with the API key that made the request"))
+    }
+}
+
+impl Question<'_> {
+    /// `None` when the time ran out.
+    pub(crate) async fn answer(mut self) -> Option<bool> {
+        timeout_at(self.deadline, &mut self.answer).await.ok()?.ok()
+    }
+}
+
+impl Drop for Question<'_> {
+    fn drop(&mut self) {
+        self.approvals.waiting.lock().remove(&self.id);
+    }
+}

@@ -1,0 +1,26 @@
+//! The one tool loop, over two small traits: a [`Model`] and a [`Tool`].
+//!
+//! An [`Agent`] checks a request, asks the model for a turn, runs the calls that it makes, nudges it when it
+//! only announces one, and goes round until there is an answer. Front ends see a stream of events.
+#![forbid(unsafe_code)]
+
+mod agent;
+mod approvals;
+mod execute;
+mod model;
+mod nudge;
+mod output;
+mod repeats;
+mod reply;
+mod run;
+mod text;
+mod tool;
+mod toolbox;
+mod transcript;
+
+pub use agent::{Agent, AgentConfig, EventStream};
+pub use approvals::APPROVAL_TIMEOUT;
+pub use model::{Delta, DeltaStream, Model, ModelCard, ModelSource, Turn};
+pub use nudge::announces_action;
+pub use run::{DEFAULT_MAX_TOOL_CALLS, DEFAULT_TOOL_TIMEOUT};
+pub use tool::{LiveOutput, Offer, Scope, SkillCard, Tool, ToolResult, ToolSource};

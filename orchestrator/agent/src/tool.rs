@@ -1,0 +1,90 @@
+//! What the loop needs of a server tool.
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use drover_chat::{Arguments, Caller, Error, ToolSpec};
+use tokio::sync::mpsc;
+
+#[async_trait]
+pub trait Tool: Send + Sync {
+    fn spec(&self) -> &ToolSpec;
+
+    /// Text for the system prompt while the tool is enabled. Equal texts appear once.
+    fn instructions(&self) -> Option<&str> {
+        None
+    }
+
+    /// Whether the tool words its own errors for bad arguments, in place of the loop's schema check.
+    fn checks_arguments(&self) -> bool {
+        false
+    }
+
+    /// Dropping the future stops the call: that is how time-outs and cancellation arrive.
+    async fn call(&self, arguments: Arguments, output: LiveOutput) -> ToolResult;
+}
+
+/// Somewhere that tools come from.
+#[async_trait]
+pub trait ToolSource: Send + Sync {
+    /// The tools for one response, bound to its work folder. Fails only when the scope is not allowed.
+    async fn offer(&self, scope: &Scope) -> Result<Offer, Error>;
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Scope {
+    pub caller: Caller,
+    pub session_id: Option<String>,
+    pub workdir: Option<String>,
+    /// The only tools that the request wants, if it names them. A source need not wait for the others.
+    pub enabled: Option<Vec<String>>,
+}
+
+#[derive(Clone, Default)]
+pub struct Offer {
+    pub tools: Vec<Arc<dyn Tool>>,
+    /// The skills that the skill tools reach, for listings.
+    pub skills: Vec<SkillCard>,
+    /// What failed to load, each with its remedy.
+    pub warnings: Vec<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct SkillCard {
+    pub name: String,
+    pub description: String,
+    pub location: String,
+}
+
+/// What the model is told. A failure is a result too, so that the model can recover.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct ToolResult {
+    pub text: String,
+    pub is_error: bool,
+}
+
+impl ToolResult {
+    pub fn ok(text: impl Into<String>) -> Self {
+        Self { text: text.into(), is_error: false }
+    }
+
+    pub fn error(text: impl Into<String>) -> Self {
+        Self { text: text.into(), is_error: true }
+    }
+}
+
+/// Carries a running tool's output to the client.
+#[derive(Clone, Debug)]
+pub struct LiveOutput(mpsc::Sender<String>);
+
+impl LiveOutput {
+    pub fn channel() -> (Self, mpsc::Receiver<String>) {
+        let (sender, receiver) = mpsc::channel(16);
+        (Self(sender), receiver)
+    }
+
+    /// Waits while the client is behind. Does nothing once nobody listens.
+    pub async fn send(&self, text: String) {
+        let _ = self.0.send(text).await;
+    }
+}

@@ -1,0 +1,25 @@
+//! The messages of `Embed`.
+
+use drover_chat::Error;
+use drover_fleet::{EmbedInput, EmbedRequest, Embedding, Embeddings};
+use drover_proto::v1;
+
+pub(super) fn read(request: v1::EmbedRequest) -> Result<EmbedRequest, Error> {
+    let v1::EmbedRequest { model, input, input_tokens, dimensions, truncate } = request;
+    if !input.is_empty() && !input_tokens.is_empty() {
+        return Err(Error::invalid("input_tokens", "the request has both `input` and `input_tokens`")
+            .hint("send one of them"));
+    }
+    let ids = input_tokens.into_iter().map(|tokens| EmbedInput::Tokens(tokens.ids));
+    let inputs = input.into_iter().map(EmbedInput::Text).chain(ids).collect();
+    Ok(EmbedRequest { model, inputs, dimensions, truncate })
+}
+
+pub(super) fn write(embeddings: Embeddings) -> v1::EmbedResponse {
+    let embedding = |Embedding { values, tokens, truncated }| v1::Embedding { values, tokens, truncated };
+    v1::EmbedResponse {
+        prompt_tokens: embeddings.tokens(),
+        model: embeddings.model,
+        embeddings: embeddings.vectors.into_iter().map(embedding).collect(),
+    }
+}

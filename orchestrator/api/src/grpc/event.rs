@@ -1,0 +1,90 @@
+//! Writes a `ChatEvent`.
+
+use drover_chat::{Arguments, Event, Finish, FinishReason, Logprob, Message, TokenLogprobs, ToolCall};
+use drover_proto::v1;
+use drover_proto::v1::chat_event::Event as Wire;
+use serde_json::{Value, json};
+
+pub(super) fn write(event: Event) -> v1::ChatEvent {
+    let event = match event {
+        Event::Started { model, prompt_tokens } => Wire::Started(v1::Started { model, prompt_tokens }),
+        Event::Text(text) => Wire::Text(text),
+        Event::Reasoning(text) => Wire::Reasoning(text),
+        Event::ReasoningSignature(signature) => Wire::ReasoningSignature(signature),
+        Event::Logprobs(tokens) => {
+            Wire::Logprobs(v1::Logprobs { tokens: tokens.into_iter().map(token).collect() })
+        }
+        Event::ToolCall(call) => Wire::ToolCall(tool_call(call)),
+        Event::ToolStart(call) => Wire::ToolStart(v1::ToolStart {
+            tool_call_id: call.id,
+            tool_name: call.name,
+            arguments: text(call.arguments),
+        }),
+        Event::ToolOutput { tool_call_id, text } => Wire::ToolOutput(v1::ToolOutput { tool_call_id, text }),
+        Event::ToolEnd { tool_call_id, result, is_error } => {
+            Wire::ToolEnd(v1::ToolEnd { tool_call_id, result, is_error })
+        }
+        Event::ApprovalRequired { tool_call_id, approval_id, tool_name, arguments } => {
+            let arguments = text(arguments);
+            Wire::ApprovalRequired(v1::ApprovalRequired { tool_call_id, approval_id, tool_name, arguments })
+        }
+        Event::Nudge { attempt } => Wire::Nudge(v1::Nudge { attempt }),
+        Event::WorkerRestarted { reason } => Wire::WorkerRestarted(v1::WorkerRestarted { reason }),
+        Event::Finish(end) => Wire::Finish(finish(end)),
+    };
+    v1::ChatEvent { event: Some(event) }
+}
+
+fn finish(Finish { reason, usage, messages }: Finish) -> v1::Finish {
+    let (reason, stop_sequence) = match reason {
+        FinishReason::Stop => ("stop", String::new()),
+        FinishReason::StopSequence(matched) => ("stop_sequence", matched),
+        FinishReason::Length => ("length", String::new()),
+        FinishReason::ToolCalls => ("tool_calls", String::new()),
+        FinishReason::Refusal => ("refusal", String::new()),
+    };
+    v1::Finish {
+        reason: reason.into(),
+        stop_sequence,
+        usage: Some(v1::Usage {
+            prompt_tokens: usage.prompt_tokens,
+            cached_tokens: usage.cached_tokens,
+            completion_tokens: usage.completion_tokens,
+            reasoning_tokens: usage.reasoning_tokens,
+        }),
+        messages: messages.into_iter().map(message).collect(),
+    }
+}
+
+fn message(message: Message) -> v1::Message {
+    v1::Message {
+        role: json!(message.role).as_str().unwrap_or_default().into(),
+        content: message.content,
+        reasoning: message.reasoning,
+        tool_calls: message.tool_calls.into_iter().map(tool_call).collect(),
+        tool_call_id: message.tool_call_id.unwrap_or_default(),
+        is_error: message.is_error,
+        opaque: message.opaque.map(|opaque| json!(opaque).to_string()).unwrap_or_default(),
+        cache_control: message.cache_control.map(|mark| mark.to_string()).unwrap_or_default(),
+    }
+}
+
+fn tool_call(call: ToolCall) -> v1::ToolCall {
+    v1::ToolCall { id: call.id, name: call.name, arguments: text(call.arguments) }
+}
+
+fn token(token: TokenLogprobs) -> v1::TokenLogprobs {
+    let logprob = |Logprob { bytes, logprob }| v1::Logprob {
+        token: String::from_utf8_lossy(&bytes).into_owned(),
+        bytes,
+        logprob,
+    };
+    v1::TokenLogprobs {
+        chosen: Some(logprob(token.chosen)),
+        top: token.top.into_iter().map(logprob).collect(),
+    }
+}
+
+fn text(arguments: Arguments) -> String {
+    Value::Object(arguments).to_string()
+}

@@ -1,0 +1,92 @@
+//! The `Models` service.
+
+use drover_fleet::{Fleet, ModelInfo, PullOptions, PullProgress, WorkerInfo};
+use drover_proto::v1;
+use drover_proto::v1::models_server::Models;
+use futures::stream::BoxStream;
+use futures::{StreamExt, TryStreamExt};
+use tonic::{Request, Response, Status};
+
+use super::auth::require_admin;
+use crate::status::status;
+
+pub(super) struct ModelsService(pub Fleet);
+
+#[tonic::async_trait]
+impl Models for ModelsService {
+    type PullStream = BoxStream<'static, Result<v1::PullProgress, Status>>;
+
+    async fn list(
+        &self,
+        _: Request<v1::ListModelsRequest>,
+    ) -> Result<Response<v1::ListModelsResponse>, Status> {
+        Ok(Response::new(v1::ListModelsResponse {
+            models: self.0.models().await.map_err(status)?.into_iter().map(model).collect(),
+            workers: self.0.workers().await.into_iter().map(worker).collect(),
+            default_model: self.0.default_model().unwrap_or_default().to_owned(),
+        }))
+    }
+
+    async fn pull(&self, call: Request<v1::PullRequest>) -> Result<Response<Self::PullStream>, Status> {
+        require_admin(&call)?;
+        let v1::PullRequest { model, dry_run, refresh } = call.into_inner();
+        Ok(Response::new(
+            self.0.pull(model, PullOptions { dry_run, refresh }).map_ok(progress).map_err(status).boxed(),
+        ))
+    }
+
+    async fn load(&self, call: Request<v1::LoadRequest>) -> Result<Response<v1::LoadResponse>, Status> {
+        require_admin(&call)?;
+        let model = self.0.load(&call.get_ref().model, false).await.map_err(status)?;
+        let workers =
+            self.0.workers().await.into_iter().filter(|info| info.model == model).map(worker).collect();
+        Ok(Response::new(v1::LoadResponse { model, workers }))
+    }
+
+    async fn unload(&self, call: Request<v1::UnloadRequest>) -> Result<Response<v1::UnloadResponse>, Status> {
+        require_admin(&call)?;
+        let stopped = self.0.unload(&call.get_ref().model).await.map_err(status)?;
+        Ok(Response::new(v1::UnloadResponse { stopped: stopped as u32 }))
+    }
+}
+
+fn model(info: ModelInfo) -> v1::Model {
+    v1::Model {
+        name: info.name,
+        source: info.source,
+        backend: info.backend.map(|format| format.to_string()).unwrap_or_default(),
+        downloaded: info.downloaded,
+        size_bytes: info.size_bytes,
+        context: info.context.unwrap_or(0),
+        state: info.state.into(),
+        aliases: info.aliases,
+        problem: info.problem.unwrap_or_default(),
+    }
+}
+
+fn worker(info: WorkerInfo) -> v1::Worker {
+    v1::Worker {
+        model: info.model,
+        backend: info.backend.to_string(),
+        pid: info.pid.unwrap_or(0),
+        state: info.state.into(),
+        devices: info.devices,
+        memory_bytes: info.memory_bytes,
+        context: info.context,
+        cache_tokens: info.cache_tokens,
+        active: info.active,
+        parallel: info.parallel,
+        expires_in_seconds: info.expires_in.map(|time| time.as_secs()),
+        warnings: info.warnings,
+    }
+}
+
+fn progress(progress: PullProgress) -> v1::PullProgress {
+    v1::PullProgress {
+        file: progress.file,
+        completed_bytes: progress.completed_bytes,
+        total_bytes: progress.total_bytes,
+        done: progress.done.is_some(),
+        model: progress.done.unwrap_or_default(),
+    }
+}

@@ -1,0 +1,125 @@
+//! Reads a `ChatRequest`.
+
+use drover_chat::{
+    Arguments, Caller, Error, Message, Options, Request, ResponseFormat, ToolCall, ToolChoice, ToolSpec,
+};
+use drover_proto::v1;
+use serde_json::{Value, json};
+
+pub(super) fn read(caller: Caller, wire: v1::ChatRequest) -> Result<Request, Error> {
+    let mut logit_bias = Vec::from_iter(wire.logit_bias);
+    logit_bias.sort_by_key(|&(token, _)| token);
+    let options = Options {
+        temperature: wire.temperature,
+        top_k: wire.top_k,
+        top_p: wire.top_p,
+        min_p: wire.min_p,
+        presence_penalty: wire.presence_penalty,
+        frequency_penalty: wire.frequency_penalty,
+        repetition_penalty: wire.repetition_penalty,
+        seed: wire.seed,
+        stop: Some(wire.stop).filter(|stop| !stop.is_empty()),
+        max_tokens: wire.max_tokens,
+        reasoning_effort: wire.reasoning_effort,
+        thinking_budget: wire.thinking_budget,
+        chat_template_kwargs: object("chat_template_kwargs", &wire.chat_template_kwargs.unwrap_or_default())?,
+        parallel_tool_calls: wire.parallel_tool_calls,
+        enable_tools: wire.enable_tools,
+        enabled_tools: wire.enabled_tools.map(|tools| tools.names),
+        nudge_tool_calls: wire.nudge_tool_calls,
+        auto_heal_tool_calls: wire.auto_heal_tool_calls,
+        max_tool_calls_per_message: wire.max_tool_calls_per_message,
+        tool_call_timeout: wire.tool_call_timeout,
+        confirm_tool_calls: wire.confirm_tool_calls,
+    };
+    Ok(Request {
+        model: wire.model,
+        messages: each("messages", wire.messages, message)?,
+        raw_prompt: wire.prompt,
+        tools: each("tools", wire.tools, tool)?,
+        tool_choice: match wire.tool_choice.as_str() {
+            "" | "auto" => ToolChoice::Auto,
+            "none" => ToolChoice::None,
+            "required" => ToolChoice::Required,
+            _ => ToolChoice::Named(wire.tool_choice),
+        },
+        response_format: response_format(wire.response_format.unwrap_or_default())?,
+        logprobs: wire.logprobs,
+        logit_bias,
+        options,
+        session_id: wire.session_id,
+        workdir: wire.workdir,
+        caller,
+        sees_approvals: true,
+    })
+}
+
+fn message(path: &str, wire: v1::Message) -> Result<Message, Error> {
+    let role = serde_json::from_value(wire.role.into()).map_err(|_| {
+        let problem = r#"must be "system", "developer", "user", "assistant" or "tool""#;
+        invalid(&format!("{path}.role"), problem)
+    })?;
+    let opaque = Some(wire.opaque.as_str()).filter(|text| !text.is_empty()).map(serde_json::from_str);
+    let altered = |_| invalid(&format!("{path}.opaque"), "must be sent back exactly as it came");
+    Ok(Message {
+        role,
+        content: wire.content,
+        reasoning: wire.reasoning,
+        tool_calls: each(&format!("{path}.tool_calls"), wire.tool_calls, tool_call)?,
+        tool_call_id: Some(wire.tool_call_id).filter(|id| !id.is_empty()),
+        is_error: wire.is_error,
+        opaque: opaque.transpose().map_err(altered)?,
+        cache_control: object(&format!("{path}.cache_control"), &wire.cache_control)?.map(Value::Object),
+    })
+}
+
+fn tool_call(path: &str, wire: v1::ToolCall) -> Result<ToolCall, Error> {
+    let arguments = object(&format!("{path}.arguments"), &wire.arguments)?.unwrap_or_default();
+    Ok(ToolCall { id: wire.id, name: wire.name, arguments })
+}
+
+fn tool(path: &str, wire: v1::Tool) -> Result<ToolSpec, Error> {
+    let parameters = object(&format!("{path}.parameters"), &wire.parameters)?;
+    Ok(ToolSpec {
+        name: wire.name,
+        description: wire.description,
+        parameters: parameters.map_or_else(|| json!({"type": "object", "properties": {}}), Value::Object),
+        strict: wire.strict,
+        cache_control: object(&format!("{path}.cache_control"), &wire.cache_control)?.map(Value::Object),
+    })
+}
+
+fn response_format(wire: v1::ResponseFormat) -> Result<Option<ResponseFormat>, Error> {
+    const SCHEMA: &str = "response_format.schema";
+    match (wire.r#type.as_str(), object(SCHEMA, &wire.schema)?) {
+        ("" | "text", None) => Ok(None),
+        ("json_object", None) => Ok(Some(ResponseFormat::JsonObject)),
+        ("" | "json_schema", Some(schema)) => {
+            let name = if wire.name.is_empty() { "response".into() } else { wire.name };
+            Ok(Some(ResponseFormat::JsonSchema { name, schema: schema.into() }))
+        }
+        ("json_schema", None) => Err(invalid(SCHEMA, "is required")),
+        ("text" | "json_object", Some(_)) => Err(invalid(SCHEMA, r#"needs the type "json_schema""#)),
+        _ => Err(invalid("response_format.type", r#"must be "text", "json_object" or "json_schema""#)),
+    }
+}
+
+fn each<W, T>(path: &str, items: Vec<W>, read: fn(&str, W) -> Result<T, Error>) -> Result<Vec<T>, Error> {
+    items.into_iter().enumerate().map(|(index, item)| read(&format!("{path}[{index}]"), item)).collect()
+}
+
+/// A JSON object that travels as text. Empty text is an unset field.
+fn object(field: &str, text: &str) -> Result<Option<Arguments>, Error> {
+    if text.is_empty() {
+        return Ok(None);
+    }
+    match serde_json::from_str(text) {
+        Ok(Value::Object(object)) => Ok(Some(object)),
+        Ok(_) => Err(invalid(field, "must hold a JSON object")),
+        Err(error) => Err(invalid(field, &format!("must hold a JSON object: {error}"))),
+    }
+}
+
+fn invalid(field: &str, problem: &str) -> Error {
+    Error::invalid(field, format!("`{field}` {problem}"))
+}

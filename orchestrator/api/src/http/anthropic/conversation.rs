@@ -1,0 +1,159 @@
+//! Reads `system` and `messages`.
+
+use drover_chat::{Error, Message, Role, ToolCall};
+use serde_json::{Value, json};
+
+use super::UNSIGNED;
+use crate::http::fields::CallArguments;
+use crate::http::json::{Content, Object};
+use crate::http::transcript::Transcript;
+
+/// Claude Code opens its system prompt with this line. It changes on each request, and would defeat the cache.
+const BILLING_LINE: &str = "x-anthropic-billing-header:";
+const TEXT_ONLY: &str = "text blocks: Drover takes no images or files";
+
+pub(super) fn read(body: &Object) -> Result<Vec<Message>, Error> {
+    let messages: Vec<Object> = body.required("messages")?;
+    if messages.is_empty() {
+        return Err(body.invalid("messages", "is empty").hint("send at least one message"));
+    }
+    let mut transcript = Transcript::default();
+    spoken(&mut transcript, Role::System, body.or_default("system")?)?;
+    let last_user =
+        messages.iter().rposition(|message| message.map.get("role").is_some_and(|role| role == "user"));
+    for (index, message) in messages.iter().enumerate() {
+        let cleared = Some(index) < last_user && message.optional("clear_at")? == Some("next_user_message");
+        match message.required("role")? {
+            "user" => spoken(&mut transcript, Role::User, message.required("content")?)?,
+            "system" if cleared => {}
+            // It stays in place: moving it to the top would change the cached prefix on every turn.
+            "system" => spoken(&mut transcript, Role::System, message.or_default("content")?)?,
+            "assistant" => assistant(&mut transcript, message)?,
+            _ => return Err(message.unsupported("role", "user, assistant or system")),
+        }
+    }
+    mark(&mut transcript, body)?;
+    Ok(transcript.into_messages())
+}
+
+/// A user's or the system's turn. Its tool results go first, because they must follow their calls.
+fn spoken(transcript: &mut Transcript, role: Role, content: Content) -> Result<(), Error> {
+    let (mut texts, mut marked) = (Vec::new(), None);
+    match content {
+        Content::Text(text) => texts.push(text.into()),
+        Content::Parts(blocks) => {
+            for block in blocks {
+                match block.required("type")? {
+                    "tool_result" | "mcp_tool_result" => {
+                        transcript.push(tool_result(&block)?);
+                        mark(transcript, &block)?;
+                    }
+                    // These change the list of tools, and say nothing.
+                    "tool_addition" | "tool_removal" => {}
+                    _ => {
+                        texts.push(block_text(&block)?);
+                        marked = block.optional("cache_control")?.map(Value::Object).or(marked);
+                    }
+                }
+            }
+        }
+    }
+    if role == Role::System {
+        texts = texts.into_iter().map(without_billing).filter(|text| !text.is_empty()).collect();
+    }
+    if !texts.is_empty() {
+        transcript.push(Message { cache_control: marked, ..Message::new(role, texts.join("\n")) });
+    }
+    Ok(())
+}
+
+fn without_billing(text: String) -> String {
+    match text.strip_prefix(BILLING_LINE) {
+        Some(rest) => rest.split_once('\n').unwrap_or_default().1.trim_start_matches('\n').into(),
+        None => text,
+    }
+}
+
+/// One of our replies may hold several turns of the loop, with the server's results between them.
+fn assistant(transcript: &mut Transcript, message: &Object) -> Result<(), Error> {
+    let blocks = match message.or_default("content")? {
+        Content::Parts(blocks) => blocks,
+        Content::Text(text) => {
+            transcript.text(text);
+            Vec::new()
+        }
+    };
+    for block in &blocks {
+        match block.required("type")? {
+            "text" => transcript.text(block.required("text")?),
+            "thinking" => {
+                let (thinking, signature) = (block.required("thinking")?, block.or_default("signature")?);
+                transcript.reasoning(thinking);
+                if !matches!(signature, "" | UNSIGNED) {
+                    transcript
+                        .signed(json!({"type": "thinking", "thinking": thinking, "signature": signature}));
+                }
+            }
+            "redacted_thinking" => {
+                transcript
+                    .signed(json!({"type": "redacted_thinking", "data": block.required::<&str>("data")?}));
+            }
+            "tool_use" | "mcp_tool_use" => {
+                let CallArguments(arguments) = block.or_default("input")?;
+                transcript.call(ToolCall {
+                    id: block.required("id")?,
+                    name: block.required("name")?,
+                    arguments,
+                });
+            }
+            "mcp_tool_result" => transcript.push(tool_result(block)?),
+            _ => return Err(block.unsupported("type", "the kinds of block that Drover's own replies hold")),
+        }
+        mark(transcript, block)?;
+    }
+    transcript.restore_opaque(message)
+}
+
+fn tool_result(block: &Object) -> Result<Message, Error> {
+    let id: &str = block.required("tool_use_id")?;
+    Ok(Message::tool_result(id, text(block.or_default("content")?)?, block.or_default("is_error")?))
+}
+
+fn text(content: Content) -> Result<String, Error> {
+    match content {
+        Content::Text(text) => Ok(text.into()),
+        Content::Parts(blocks) => {
+            Ok(blocks.iter().map(block_text).collect::<Result<Vec<_>, _>>()?.join("\n"))
+        }
+    }
+}
+
+fn block_text(block: &Object) -> Result<String, Error> {
+    let (labels, body) = match block.required("type")? {
+        "text" => return block.required("text"),
+        "tool_reference" => {
+            return Ok(format!("{} can now be called.", block.required::<&str>("tool_name")?));
+        }
+        "search_result" => (["title", "source"], text(block.required("content")?)?),
+        "document" => {
+            let source: Object = block.required("source")?;
+            let body = match source.required("type")? {
+                "text" => source.required("data")?,
+                "content" => text(source.required("content")?)?,
+                _ => return Err(source.unsupported("type", TEXT_ONLY)),
+            };
+            (["title", "context"], body)
+        }
+        _ => return Err(block.unsupported("type", TEXT_ONLY)),
+    };
+    let lines = labels.iter().filter_map(|label| block.optional(label).transpose()).chain([Ok(body)]);
+    Ok(lines.collect::<Result<Vec<String>, _>>()?.join("\n"))
+}
+
+/// Puts `source`'s cache mark, if it has one, on the latest message.
+fn mark(transcript: &mut Transcript, source: &Object) -> Result<(), Error> {
+    if let (Some(mark), Some(message)) = (source.optional("cache_control")?, transcript.last_mut()) {
+        message.cache_control = Some(Value::Object(mark));
+    }
+    Ok(())
+}

@@ -1,0 +1,95 @@
+//! OpenAI's `/v1/embeddings`.
+
+use axum::extract::State;
+use axum::http::header;
+use axum::response::{IntoResponse, Response};
+use base64::prelude::{BASE64_STANDARD, Engine};
+use drover_chat::Error;
+use drover_fleet::{EmbedInput, EmbedRequest, Embeddings};
+use serde::Serialize;
+use serde_json::{Value, json};
+
+use super::App;
+use super::body::JsonBody;
+use super::failure::Failure;
+use super::json::{Field, FromField, Object};
+use crate::serving::{failed, unless_cut_off};
+
+pub(super) async fn create(State(app): State<App>, body: JsonBody) -> Result<Response, Failure> {
+    let (request, as_base64) = read(&body.root())?;
+    drop(body);
+    let embeddings = unless_cut_off(&app.cutoff, app.fleet.embed(request)).await?;
+    // Millions of numbers would hold up other streams.
+    let written = tokio::task::spawn_blocking(move || write(&embeddings, as_base64)).await.map_err(failed)?;
+    Ok(([(header::CONTENT_TYPE, "application/json")], written.map_err(failed)?).into_response())
+}
+
+fn read(body: &Object) -> Result<(EmbedRequest, bool), Error> {
+    let as_base64 = match body.optional("encoding_format")? {
+        None | Some("float") => false,
+        Some("base64") => true,
+        Some(_) => return Err(body.unsupported("encoding_format", "float or base64")),
+    };
+    let input: Field = body.required("input")?;
+    let inputs = match input.value {
+        Value::Array(items) if !items.first().is_some_and(Value::is_number) => input.parse()?,
+        _ => vec![input.parse()?],
+    };
+    let request = EmbedRequest {
+        model: body.or_default("model")?,
+        inputs,
+        dimensions: body.optional("dimensions")?,
+        truncate: body.or_default("truncate")?,
+    };
+    Ok((request, as_base64))
+}
+
+impl FromField<'_> for EmbedInput {
+    fn from_field(field: Field) -> Result<Self, Error> {
+        match field.value {
+            Value::String(text) => Ok(Self::Text(text.clone())),
+            Value::Array(_) => field.parse().map(Self::Tokens),
+            _ => Err(field.expected("a string or an array")),
+        }
+    }
+}
+
+/// Not a [`Value`], which would write each number with the digits of an `f64`.
+#[derive(Serialize)]
+struct List<'a> {
+    object: &'static str,
+    data: Vec<Item<'a>>,
+    model: &'a str,
+    usage: Value,
+}
+
+#[derive(Serialize)]
+struct Item<'a> {
+    object: &'static str,
+    index: usize,
+    embedding: Vector<'a>,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    truncated: bool,
+}
+
+#[derive(Serialize)]
+#[serde(untagged)]
+enum Vector<'a> {
+    Floats(&'a [f32]),
+    /// Of little-endian `f32`s.
+    Base64(String),
+}
+
+fn write(embeddings: &Embeddings, as_base64: bool) -> serde_json::Result<Vec<u8>> {
+    let data = embeddings.vectors.iter().enumerate().map(|(index, vector)| {
+        let embedding = if as_base64 {
+            let bytes: Vec<u8> = vector.values.iter().flat_map(|value| value.to_le_bytes()).collect();
+            Vector::Base64(BASE64_STANDARD.encode(bytes))
+        } else {
+            Vector::Floats(&vector.values)
+        };
+        Item { object: "embedding", index, embedding, truncated: vector.truncated }
+    });
+    let usage = json!({"prompt_tokens": embeddings.tokens(), "total_tokens": embeddings.tokens()});
+    serde_json::to_vec(&List { object: "list", data: data.collect(), model: &embeddings.model, usage })
+}

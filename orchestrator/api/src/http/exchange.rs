@@ -1,0 +1,145 @@
+//! One request and its reply, streamed or whole, in any dialect.
+
+use std::convert::Infallible;
+use std::time::Duration;
+
+use axum::body::Body;
+use axum::extract::State;
+use axum::response::{IntoResponse, Response};
+use axum::{Extension, Json};
+use drover_chat::{Caller, Error, ErrorKind, Event, Request};
+use futures::{StreamExt, TryStreamExt, stream};
+use serde_json::Value;
+use tokio::time::{Instant, timeout, timeout_at};
+
+use super::App;
+use super::body::JsonBody;
+use super::failure::Failure;
+use super::json::Object;
+use super::sse::Frames;
+use crate::relay::{Events, relay, unfinished};
+
+/// How long a stream's headers wait for the model to accept the request, so that a refusal can be a 4xx.
+const HOLD_HEADERS: Duration = Duration::from_secs(10);
+const KEEP_ALIVE: Duration = Duration::from_secs(5);
+
+/// Writes one API's reply. A whole reply is the same writer with its frames discarded, so the two agree.
+pub(super) trait Dialect: Sized + Send + 'static {
+    fn read(body: &Object) -> Result<(Request, Self), Error>;
+
+    /// This API's name for one of [`Request`]'s fields, where it has its own.
+    fn spelling(&self, field: &str) -> Option<&'static str>;
+
+    /// The model has accepted the request. This comes before [`open`](Self::open), unless the wait was long.
+    fn started(&mut self, model: String, prompt_tokens: u32);
+
+    fn open(&mut self, out: &mut Frames);
+
+    /// Any event but `Started`.
+    fn event(&mut self, event: Event, out: &mut Frames);
+
+    fn keep_alive(&mut self, out: &mut Frames) {
+        out.comment();
+    }
+
+    /// Ends a stream that has been opened.
+    fn fail(&mut self, error: &Error, out: &mut Frames);
+
+    /// The body, after `Finish`.
+    fn whole(self) -> Value;
+}
+
+pub(super) async fn exchange<D: Dialect>(
+    State(app): State<App>,
+    Extension(caller): Extension<Caller>,
+    body: JsonBody,
+) -> Result<Response, Failure> {
+    let streams = body.root().or_default("stream")?;
+    let (request, dialect) = D::read(&body.root())?;
+    drop(body);
+    let events = relay(app.agent.run(Request { caller, ..request }), app.cutoff);
+    if streams { streamed(dialect, events).await } else { whole(dialect, events).await }
+}
+
+/// The headers wait for the end, so that any error has its status.
+async fn whole(mut dialect: impl Dialect, mut events: Events) -> Result<Response, Failure> {
+    let mut tool_ran = false;
+    loop {
+        let event = events.next().await.unwrap_or_else(|| Err(unfinished()));
+        let event = event.map_err(|error| Failure::from(respell(&dialect, error)).forbid_retry(tool_ran))?;
+        tool_ran |= matches!(event, Event::ToolStart(_));
+        if write(&mut dialect, event, &mut Frames::discarded()) {
+            return Ok(Json(dialect.whole()).into_response());
+        }
+    }
+}
+
+async fn streamed(mut dialect: impl Dialect, mut events: Events) -> Result<Response, Failure> {
+    match timeout(HOLD_HEADERS, events.try_next()).await {
+        Ok(Err(error)) => return Err(respell(&dialect, error).into()),
+        Ok(Ok(Some(Event::Started { model, prompt_tokens }))) => dialect.started(model, prompt_tokens),
+        Ok(Ok(other)) => events = stream::iter(other.map(Ok)).chain(events).boxed(),
+        Err(_still_waiting) => {}
+    }
+    let body = async_stream::stream! {
+        let mut out = Frames::streamed();
+        dialect.open(&mut out);
+        let mut due = Instant::now() + KEEP_ALIVE;
+        let mut ended = false;
+        loop {
+            // The clock runs from the last frame, because a dialect drops some events.
+            if let Some(frames) = out.take() {
+                yield Ok::<_, Infallible>(frames);
+                due = Instant::now() + KEEP_ALIVE;
+            }
+            if ended {
+                break;
+            }
+            match timeout_at(due, events.next()).await.map(|next| next.unwrap_or_else(|| Err(unfinished()))) {
+                Ok(Ok(event)) => ended = write(&mut dialect, event, &mut out),
+                Ok(Err(error)) => {
+                    dialect.fail(&respell(&dialect, error), &mut out);
+                    ended = true;
+                }
+                Err(_quiet) => dialect.keep_alive(&mut out),
+            }
+        }
+    };
+    let headers = [
+        ("content-type", "text/event-stream; charset=utf-8"),
+        ("cache-control", "no-cache"),
+        // Or nginx holds the frames back.
+        ("x-accel-buffering", "no"),
+    ];
+    Ok((headers, Body::from_stream(body)).into_response())
+}
+
+/// Returns whether the event was the last.
+fn write(dialect: &mut impl Dialect, event: Event, out: &mut Frames) -> bool {
+    let last = matches!(event, Event::Finish(_));
+    match event {
+        Event::Started { model, prompt_tokens } => dialect.started(model, prompt_tokens),
+        event => dialect.event(event, out),
+    }
+    last
+}
+
+/// Names the field at fault as the client spelled it.
+pub(super) fn respell(dialect: &impl Dialect, mut error: Error) -> Error {
+    if let ErrorKind::ContextOverflow { .. } = error.kind {
+        // Clients match on this message, so it stays as it is.
+        error.field = Some(dialect.spelling("messages").unwrap_or("messages").into());
+    } else if let Some(field) = error.field.take() {
+        let spelled = dialect.spelling(&field).unwrap_or(&field);
+        error.message = error.message.replace(&format!("`{field}`"), &format!("`{spelled}`"));
+        // Anthropic's errors have no place for the field but the message.
+        if !error.message.contains(spelled) {
+            error.message = format!("`{spelled}`: {}", error.message);
+        }
+        error.field = Some(spelled.into());
+    }
+    error
+}
+
+#[cfg(test)]
+mod tests;

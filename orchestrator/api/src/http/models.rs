@@ -1,0 +1,57 @@
+//! `/v1/models`, in one shape that both OpenAI's and Anthropic's SDKs read.
+
+use axum::Json;
+use axum::extract::rejection::PathRejection;
+use axum::extract::{Path, State};
+use drover_agent::ModelCard;
+use drover_chat::{Error, ErrorKind};
+use serde_json::{Value, json};
+
+use super::App;
+use super::failure::Failure;
+use super::json::quote;
+
+pub(super) async fn list(State(app): State<App>) -> Json<Value> {
+    let cards = app.agent.list_models().await;
+    Json(json!({
+        "object": "list",
+        "data": cards.iter().map(model).collect::<Value>(),
+        "has_more": false,
+        "first_id": cards.first().map(|card| &card.name),
+        "last_id": cards.last().map(|card| &card.name),
+    }))
+}
+
+pub(super) async fn retrieve(
+    State(app): State<App>,
+    name: Result<Path<String>, PathRejection>,
+) -> Result<Json<Value>, Failure> {
+    let name = name.map(|Path(name)| name).unwrap_or_default();
+    match app.agent.list_models().await.iter().find(|card| card.name == name) {
+        Some(card) => Ok(Json(model(card))),
+        None => {
+            let error = Error::new(ErrorKind::NotFound, format!("there is no model named {}", quote(&name)));
+            Err(Error { field: Some("model".into()), ..error }.hint("GET /v1/models lists them").into())
+        }
+    }
+}
+
+/// A model's release date is unknown, which both APIs write as the epoch.
+fn model(card: &ModelCard) -> Value {
+    json!({
+        "id": card.name,
+        "backend": card.backend,
+        "context_length": card.context,
+        "state": card.state,
+
+        "object": "model",
+        "created": 0,
+        "owned_by": "drover",
+
+        "type": "model",
+        "created_at": "1970-01-01T00:00:00Z",
+        "display_name": card.name,
+        "lifecycle": "active",
+        "max_input_tokens": card.context,
+    })
+}

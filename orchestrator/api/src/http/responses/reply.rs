@@ -1,0 +1,176 @@
+//! Writes a response: its life cycle here, and its items in [`Output`].
+
+use drover_chat::{Error, ErrorKind, Event, Finish, FinishReason, Request, Usage};
+use serde_json::{Value, json};
+
+use super::output::{Output, Prose};
+use super::tools::Toolset;
+use super::{items, request};
+use crate::http::exchange::Dialect;
+use crate::http::json::Object;
+use crate::http::sse::Frames;
+use crate::http::tool_event::Extras;
+use crate::http::transcript::Gap;
+use crate::http::{new_id, openai, unix_time};
+
+/// A response repeats these fields of its request.
+const ECHOED: [&str; 10] = [
+    "instructions",
+    "max_output_tokens",
+    "metadata",
+    "parallel_tool_calls",
+    "reasoning",
+    "temperature",
+    "text",
+    "tool_choice",
+    "tools",
+    "top_p",
+];
+
+pub(in crate::http) struct Reply {
+    /// All of the response but its output.
+    response: Value,
+    output: Output,
+    gap: Gap,
+    toolset: Toolset,
+    extras: Extras,
+}
+
+impl Dialect for Reply {
+    fn read(body: &Object) -> Result<(Request, Self), Error> {
+        let (mut request, toolset) = request::read(body)?;
+        let extras = Extras::read(body)?;
+        request.sees_approvals = extras.are_live();
+        let mut response = json!({
+            "id": new_id("resp_"), "object": "response", "created_at": unix_time(), "model": request.model,
+            "status": "in_progress", "error": null, "incomplete_details": null, "usage": null,
+            "store": false, "truncation": "disabled",
+            "parallel_tool_calls": true, "tool_choice": "auto", "tools": [],
+        });
+        for key in ECHOED {
+            if let Some(field) = body.get(key) {
+                response[key] = field.value.clone();
+            }
+        }
+        if !toolset.warnings.is_empty() {
+            tracing::warn!("/v1/responses: {}", toolset.warnings.join("; "));
+            response["_warnings"] = json!(toolset.warnings);
+        }
+        Ok((request, Self { response, output: Output::default(), gap: Gap::default(), toolset, extras }))
+    }
+
+    fn spelling(&self, field: &str) -> Option<&'static str> {
+        match field {
+            "messages" => Some("input"),
+            "max_tokens" => Some("max_output_tokens"),
+            "response_format" => Some("text.format"),
+            "reasoning_effort" => Some("reasoning.effort"),
+            _ => None,
+        }
+    }
+
+    fn started(&mut self, model: String, _: u32) {
+        self.response["model"] = model.into();
+    }
+
+    fn open(&mut self, out: &mut Frames) {
+        self.announce("created", out);
+        self.announce("in_progress", out);
+    }
+
+    fn event(&mut self, event: Event, out: &mut Frames) {
+        if let Some(extra) = self.extras.take(&event) {
+            self.output.emit(extra, out);
+        }
+        let output = &mut self.output;
+        match event {
+            Event::Text(text) if output.open == Some(Prose::Message) => {
+                output.extend(Prose::Message, &text, out)
+            }
+            Event::Text(text) => {
+                if let Some(text) = self.gap.bridge(&text) {
+                    output.extend(Prose::Message, &text, out);
+                }
+            }
+            Event::Reasoning(text) => output.extend(Prose::Reasoning, &text, out),
+            Event::ReasoningSignature(signature) => output.sign(&signature, out),
+            Event::Logprobs(tokens) => output.logprobs.extend(openai::logprobs(&tokens)),
+            Event::ToolCall(call) => output.client_call(items::client_call(&call, &self.toolset), out),
+            Event::ToolStart(call) => {
+                self.gap.take();
+                output.start_server_call(&call, out);
+            }
+            Event::ToolEnd { tool_call_id, result, is_error } => {
+                output.end_server_call(&tool_call_id, &result, is_error, out);
+            }
+            Event::Finish(finish) => self.finish(finish, out),
+            // The rest are extras.
+            _ => {}
+        }
+    }
+
+    /// Codex times the gaps between events, and a comment is not one.
+    fn keep_alive(&mut self, out: &mut Frames) {
+        self.announce("in_progress", out);
+    }
+
+    fn fail(&mut self, error: &Error, out: &mut Frames) {
+        // Codex compacts after the first code, gives up after the second, and retries after the others.
+        let code = match error.kind {
+            ErrorKind::ContextOverflow { .. } => error.kind.label(),
+            ErrorKind::InvalidRequest | ErrorKind::NotFound | ErrorKind::PermissionDenied => "invalid_prompt",
+            ErrorKind::Overloaded => "rate_limit_exceeded",
+            _ => "server_error",
+        };
+        self.response["error"] = json!({"code": code, "message": error.to_string(), "param": error.field});
+        self.end("failed", out);
+    }
+
+    fn whole(mut self) -> Value {
+        self.response["output"] = self.output.items.into();
+        self.extras.add_to(&mut self.response);
+        self.response
+    }
+}
+
+impl Reply {
+    fn finish(&mut self, finish: Finish, out: &mut Frames) {
+        // Whitespace counts as text when it is all that the model wrote.
+        if self.output.items.is_empty() {
+            self.output.extend(Prose::Message, &self.gap.take(), out);
+        }
+        let cut_by = match finish.reason {
+            FinishReason::Length => Some("max_output_tokens"),
+            FinishReason::Refusal => Some("content_filter"),
+            FinishReason::Stop | FinishReason::StopSequence(_) | FinishReason::ToolCalls => None,
+        };
+        let status = if cut_by.is_some() { "incomplete" } else { "completed" };
+        self.output.close(status, out);
+        self.response["incomplete_details"] = json!(cut_by.map(|reason| json!({"reason": reason})));
+        self.response["usage"] = usage(finish.usage);
+        self.response["_messages"] = items::appended(&finish.messages, &self.toolset);
+        self.end(status, out);
+    }
+
+    fn end(&mut self, status: &str, out: &mut Frames) {
+        self.response["status"] = status.into();
+        self.announce(status, out);
+    }
+
+    /// Sends the response as it stands.
+    fn announce(&mut self, stage: &str, out: &mut Frames) {
+        let mut event = json!({"type": format!("response.{stage}"), "response": self.response});
+        event["response"]["output"] = json!(self.output.items);
+        self.output.emit(event, out);
+    }
+}
+
+fn usage(usage: Usage) -> Value {
+    json!({
+        "input_tokens": usage.prompt_tokens,
+        "input_tokens_details": {"cached_tokens": usage.cached_tokens, "cache_write_tokens": 0},
+        "output_tokens": usage.completion_tokens,
+        "output_tokens_details": {"reasoning_tokens": usage.reasoning_tokens},
+        "total_tokens": usage.prompt_tokens.saturating_add(usage.completion_tokens),
+    })
+}

@@ -1,0 +1,124 @@
+//! Carries a response from the loop to a client, and ends it exactly once whatever either side does.
+
+use std::time::Duration;
+
+use drover_chat::{Error, ErrorKind, Event};
+use futures::StreamExt;
+use futures::stream::BoxStream;
+use tokio::sync::mpsc::{self, error::SendTimeoutError};
+use tokio_stream::wrappers::ReceiverStream;
+use tokio_util::sync::CancellationToken;
+
+/// How long a client may leave a full buffer unread.
+const STALL_LIMIT: Duration = Duration::from_secs(300);
+const BUFFERED_EVENTS: usize = 64;
+
+pub(crate) type Events = BoxStream<'static, Result<Event, Error>>;
+
+/// Runs `source` on a task of its own: a stream that the connection has stopped polling could not time
+/// itself out. Dropping the result drops `source`, and so does `cutoff`.
+pub(crate) fn relay(source: Events, cutoff: CancellationToken) -> Events {
+    let (sender, receiver) = mpsc::channel(BUFFERED_EVENTS);
+    tokio::spawn(async move {
+        let last = tokio::select! {
+            last = forward(source, &sender) => last,
+            () = cutoff.cancelled() => Err(Error::new(ErrorKind::Unavailable, "the service is stopping")
+                .hint("send the request again once it is back")),
+            () = sender.closed() => return,
+        };
+        if let Err(error) = &last
+            && crate::status::codes(error.kind).1.is_server_error()
+        {
+            tracing::warn!(kind = error.kind.label(), "a response failed: {:?}", error.message);
+        }
+        // This fails only when the client has left.
+        let _ = sender.send(last).await;
+    });
+    ReceiverStream::new(receiver).boxed()
+}
+
+/// Forwards all but the last item, which it returns, so that `source` is gone before anyone waits for that.
+async fn forward(mut source: Events, sender: &mpsc::Sender<Result<Event, Error>>) -> Result<Event, Error> {
+    while let Some(event) = source.next().await.transpose()? {
+        if matches!(event, Event::Finish(_)) {
+            return Ok(event);
+        }
+        if let Err(SendTimeoutError::Timeout(_)) = sender.send_timeout(Ok(event), STALL_LIMIT).await {
+            let message = format!("the client read nothing for {} seconds", STALL_LIMIT.as_secs());
+            return Err(Error::new(ErrorKind::Unavailable, message).hint("read the stream as it arrives"));
+        }
+    }
+    Err(unfinished())
+}
+
+pub(crate) fn unfinished() -> Error {
+    Error::new(ErrorKind::Internal, "the response ended without a finish").hint("see the service's log")
+}
+
+#[cfg(test)]
+mod tests {
+    use futures::stream;
+    use tokio::sync::oneshot;
+    use tokio::time::{Instant, sleep};
+
+    use super::*;
+
+    fn text() -> Result<Event, Error> {
+        Ok(Event::Text("a".into()))
+    }
+
+    /// The receiver wakes when the stream is dropped.
+    fn watched(source: Events) -> (Events, oneshot::Receiver<()>) {
+        let (guard, dropped) = oneshot::channel();
+        let source = source.inspect(move |_| assert!(!guard.is_closed()));
+        (source.boxed(), dropped)
+    }
+
+    async fn error_kinds(events: Events) -> Vec<Option<ErrorKind>> {
+        events.map(|item| item.err().map(|error| error.kind)).collect().await
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_client_that_stops_reading_is_cut_off() {
+        let (source, dropped) = watched(stream::repeat_with(text).boxed());
+        let start = Instant::now();
+        let events = relay(source, CancellationToken::new());
+        dropped.await.unwrap_err();
+        assert_eq!(start.elapsed(), STALL_LIMIT);
+        assert_eq!(error_kinds(events).await.last(), Some(&Some(ErrorKind::Unavailable)));
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_slow_client_is_not_cut_off() {
+        let mut events = relay(stream::repeat_with(text).boxed(), CancellationToken::new());
+        for _ in 0..3 * BUFFERED_EVENTS {
+            sleep(STALL_LIMIT / 2).await;
+            assert_eq!(events.next().await, Some(text()));
+        }
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn leaving_cancels_a_silent_response_at_once() {
+        let (source, dropped) = watched(stream::pending().boxed());
+        let start = Instant::now();
+        drop(relay(source, CancellationToken::new()));
+        dropped.await.unwrap_err();
+        assert_eq!(start.elapsed(), Duration::ZERO);
+    }
+
+    #[tokio::test]
+    async fn every_stream_ends_with_one_terminal_item() {
+        let running = CancellationToken::new;
+        let died = Err(Error::new(ErrorKind::WorkerDied, "gone"));
+        let after_error = relay(stream::iter([text(), died, text()]).boxed(), running());
+        assert_eq!(error_kinds(after_error).await, [None, Some(ErrorKind::WorkerDied)]);
+
+        let cut_short = relay(stream::iter([text()]).boxed(), running());
+        assert_eq!(error_kinds(cut_short).await, [None, Some(ErrorKind::Internal)]);
+
+        let cutoff = running();
+        let stopped = relay(stream::pending().boxed(), cutoff.clone());
+        cutoff.cancel();
+        assert_eq!(error_kinds(stopped).await, [Some(ErrorKind::Unavailable)]);
+    }
+}

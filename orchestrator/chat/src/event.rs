@@ -1,0 +1,96 @@
+//! What a response is made of.
+
+use crate::{Arguments, Message, ToolCall};
+
+/// A response is `Started`, then any other events, then one `Finish`. An error may end it at any point.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Event {
+    /// The model accepted the first turn, so no error from here on is the request's fault.
+    /// `model` is the resolved name; `prompt_tokens` is zero when a provider has not said.
+    Started {
+        model: String,
+        prompt_tokens: u32,
+    },
+    Text(String),
+    Reasoning(String),
+    /// A provider's signature for the reasoning that has just streamed.
+    ReasoningSignature(String),
+    /// Comes before the text of its tokens, so that a front end can send the two together.
+    Logprobs(Vec<TokenLogprobs>),
+    /// A complete call to one of the client's own tools.
+    ToolCall(ToolCall),
+    ToolStart(ToolCall),
+    ToolOutput {
+        tool_call_id: String,
+        text: String,
+    },
+    ToolEnd {
+        tool_call_id: String,
+        result: String,
+        is_error: bool,
+    },
+    ApprovalRequired {
+        tool_call_id: String,
+        approval_id: String,
+        tool_name: String,
+        arguments: Arguments,
+    },
+    Nudge {
+        attempt: u32,
+    },
+    WorkerRestarted {
+        reason: String,
+    },
+    Finish(Finish),
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Finish {
+    pub reason: FinishReason,
+    pub usage: Usage,
+    /// What the loop appended to the conversation. A later request may send it back.
+    pub messages: Vec<Message>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum FinishReason {
+    Stop,
+    /// This stop string matched.
+    StopSequence(String),
+    Length,
+    ToolCalls,
+    /// A provider declined to go on.
+    Refusal,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Usage {
+    /// Includes `cached_tokens`.
+    pub prompt_tokens: u32,
+    pub cached_tokens: u32,
+    /// Includes `reasoning_tokens`.
+    pub completion_tokens: u32,
+    pub reasoning_tokens: u32,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct TokenLogprobs {
+    pub chosen: Logprob,
+    pub top: Vec<Logprob>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Logprob {
+    /// A token may hold part of a character.
+    pub bytes: Vec<u8>,
+    pub logprob: f32,
+}
+
+impl std::ops::AddAssign for Usage {
+    fn add_assign(&mut self, other: Self) {
+        self.prompt_tokens = self.prompt_tokens.saturating_add(other.prompt_tokens);
+        self.cached_tokens = self.cached_tokens.saturating_add(other.cached_tokens);
+        self.completion_tokens = self.completion_tokens.saturating_add(other.completion_tokens);
+        self.reasoning_tokens = self.reasoning_tokens.saturating_add(other.reasoning_tokens);
+    }
+}

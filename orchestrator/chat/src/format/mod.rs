@@ -1,0 +1,179 @@
+//! The ten ways in which models write tool calls. Each file says how one is read and written.
+
+pub(crate) mod deepseek;
+pub(crate) mod gemma4;
+mod glm;
+pub(crate) mod harmony;
+mod hermes;
+pub(crate) mod kimi;
+pub(crate) mod llama3;
+pub(crate) mod mistral;
+pub(crate) mod pythonic;
+mod qwen3_coder;
+
+use std::fmt;
+use std::str::FromStr;
+
+use serde::{Deserialize, Deserializer};
+use serde_json::Value;
+
+use crate::parser::{Channel, Cursor, Draft, Read, Reading, Step};
+use crate::{Error, ToolCall, python};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum ToolFormat {
+    Hermes,
+    Qwen3Coder,
+    Llama3,
+    Mistral,
+    Glm,
+    DeepSeek,
+    Kimi,
+    Harmony,
+    Gemma4,
+    Pythonic,
+}
+
+/// Everything that sets one format apart.
+pub(crate) struct Dialect {
+    pub name: &'static str,
+    pub openers: &'static [Opener],
+    /// Markers that end a call. After one has ended, spare ones are swallowed.
+    pub closers: &'static [&'static str],
+    pub think: Think,
+    /// Tokens that end the model's turn, though its files may not list them as end tokens.
+    pub stops: &'static [&'static str],
+    /// Writes a turn's calls as the model would.
+    pub write: fn(&[ToolCall]) -> String,
+}
+
+pub(crate) struct Opener {
+    pub marker: &'static str,
+    pub sign: Sign,
+    pub read: Read,
+}
+
+/// What an opener's marker signifies.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Sign {
+    Call,
+    /// Ordinary punctuation, with which a call may start.
+    Bare,
+    /// The turn's own structure, which is read even when no tools are offered.
+    Structure,
+}
+
+/// The markers around reasoning.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Think {
+    pub open: &'static str,
+    pub close: &'static str,
+    /// How a template ends the reasoning and leads on to the answer.
+    pub leave: &'static str,
+}
+
+impl Think {
+    pub const TAGS: Self = Self { open: "<think>", close: "</think>", leave: "\n</think>\n\n" };
+
+    /// Whether reasoning is a block before the answer, as opposed to a message of its own.
+    pub fn is_block(self) -> bool {
+        self != harmony::DIALECT.think
+    }
+}
+
+impl ToolFormat {
+    pub const ALL: [Self; 10] = [
+        Self::Hermes,
+        Self::Qwen3Coder,
+        Self::Llama3,
+        Self::Mistral,
+        Self::Glm,
+        Self::DeepSeek,
+        Self::Kimi,
+        Self::Harmony,
+        Self::Gemma4,
+        Self::Pythonic,
+    ];
+
+    /// A turn's calls as a model of this format writes them.
+    pub fn write(self, calls: &[ToolCall]) -> String {
+        (self.dialect().write)(calls)
+    }
+
+    pub(crate) fn dialect(self) -> &'static Dialect {
+        match self {
+            Self::Hermes => &hermes::DIALECT,
+            Self::Qwen3Coder => &qwen3_coder::DIALECT,
+            Self::Llama3 => &llama3::DIALECT,
+            Self::Mistral => &mistral::DIALECT,
+            Self::Glm => &glm::DIALECT,
+            Self::DeepSeek => &deepseek::DIALECT,
+            Self::Kimi => &kimi::DIALECT,
+            Self::Harmony => &harmony::DIALECT,
+            Self::Gemma4 => &gemma4::DIALECT,
+            Self::Pythonic => &pythonic::DIALECT,
+        }
+    }
+
+    pub(crate) fn names() -> String {
+        Self::ALL.map(|format| format.dialect().name).join(", ")
+    }
+}
+
+impl fmt::Display for ToolFormat {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(self.dialect().name)
+    }
+}
+
+impl FromStr for ToolFormat {
+    type Err = Error;
+
+    fn from_str(name: &str) -> Result<Self, Error> {
+        Self::ALL.into_iter().find(|format| format.dialect().name == name).ok_or_else(|| {
+            Error::invalid(
+                "tool_format",
+                format!("unknown tool_format {name:?}; use one of {}", Self::names()),
+            )
+        })
+    }
+}
+
+impl<'de> Deserialize<'de> for ToolFormat {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        String::deserialize(deserializer)?.parse().map_err(serde::de::Error::custom)
+    }
+}
+
+const fn call(marker: &'static str, read: Read) -> Opener {
+    Opener { marker, sign: Sign::Call, read }
+}
+
+const fn bare(marker: &'static str, read: Read) -> Opener {
+    Opener { marker, sign: Sign::Bare, read }
+}
+
+const fn structure(marker: &'static str, read: Read) -> Opener {
+    Opener { marker, sign: Sign::Structure, read }
+}
+
+fn enter_reasoning(_: &mut Cursor, _: &mut Draft) -> Reading {
+    Ok(Step::Enter(Channel::Reasoning))
+}
+
+fn enter_text(_: &mut Cursor, _: &mut Draft) -> Reading {
+    Ok(Step::Enter(Channel::Text))
+}
+
+fn join(calls: &[ToolCall], separator: &str, write: impl Fn(&ToolCall) -> String) -> String {
+    calls.iter().map(write).collect::<Vec<_>>().join(separator)
+}
+
+fn json_arguments(call: &ToolCall) -> String {
+    python::dumps(&Value::Object(call.arguments.clone()))
+}
+
+/// An argument as the formats with tags write it: a string bare, anything else as JSON.
+fn bare_text(value: &Value) -> String {
+    value.as_str().map_or_else(|| python::dumps(value), Into::into)
+}

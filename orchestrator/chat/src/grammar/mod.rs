@@ -1,0 +1,156 @@
+//! Grammars that hold a turn to a response format or to its tools, in llguidance's Lark syntax.
+//!
+//! llguidance's lexer is greedy and never backs up. So free text and the plain marker that ends it are
+//! always one terminal, and the text may not contain that marker.
+
+mod arguments;
+mod calls;
+mod gemma;
+mod json;
+mod lark;
+mod text;
+
+use self::calls::Form;
+use self::lark::{Lark, either};
+use crate::format::{Sign, Think, harmony};
+use crate::parser::Start;
+use crate::reserved::Reserved;
+use crate::{Conversation, Error, ResponseFormat, ToolChoice, ToolFormat, ToolSpec};
+
+/// The little whitespace that models put between the parts of a turn.
+const GAP: &str = r"/[ \n]{0,2}/";
+
+/// What the template knows about the turn to come.
+pub struct Turn<'a> {
+    pub format: ToolFormat,
+    /// None for a model that does not reason.
+    pub think: Option<Think>,
+    pub start: Start,
+    pub reserved: &'a Reserved,
+    /// The template's source.
+    pub source: &'a str,
+    pub stop: &'a [&'a str],
+}
+
+/// None if the request leaves the output free.
+pub fn build(conversation: &Conversation, turn: &Turn) -> Result<Option<String>, Error> {
+    let tools = callable(conversation)?;
+    let forced = matches!(conversation.tool_choice, ToolChoice::Required | ToolChoice::Named(_));
+    let format = conversation.response_format.filter(|_| !forced);
+    if !forced && format.is_none() && !tools.iter().any(|(_, tool)| tool.strict) {
+        return Ok(None);
+    }
+    if turn.start == Start::InAnswer && (forced || format.is_some()) {
+        let field = if forced { "tool_choice" } else { "response_format" };
+        return Err(Error::invalid(
+            field,
+            format!("`{field}` cannot be enforced on an answer that is already begun"),
+        )
+        .hint("remove the last assistant message"));
+    }
+    let mut lark = Lark::new(turn.reserved);
+    let many = conversation.options.parallel_tool_calls != Some(false)
+        && !matches!(conversation.tool_choice, ToolChoice::Named(_));
+    let calls = if tools.is_empty() { Vec::new() } else { calls::forms(&mut lark, turn, &tools, many)? };
+    let text = (!forced && format.is_none()).then(|| free_text(&mut lark, turn, &calls));
+
+    let mut endings = Vec::new();
+    let harmony = turn.format == ToolFormat::Harmony;
+    let in_final_message = harmony && turn.start == Start::InAnswer;
+    for form in calls.iter().filter(|_| !in_final_message) {
+        let lead = match &text {
+            _ if harmony => None,
+            Some(text) if !form.bare => Some(text.as_str()),
+            _ => Some(GAP),
+        };
+        endings.push(format!("{} {}", lark.after(lead, &form.opener), form.rest));
+    }
+    let answer = format.map(|format| response(&mut lark, format)).transpose()?.or(text);
+    if let Some(answer) = &answer {
+        let header = if harmony && !in_final_message { final_header(&lark) } else { String::new() };
+        endings.push(format!("{header} {answer}"));
+    }
+    let ending = lark.rule(either(endings));
+
+    let mut starts = Vec::new();
+    if turn.start != Start::InReasoning {
+        starts.push(ending.clone());
+    }
+    if let Some(reasoning) = reasoning(&mut lark, turn) {
+        // Free text and calls bring their own leading whitespace.
+        let json =
+            answer.filter(|_| format.is_some() && !harmony).map(|json| format!(r"/[ \n]{{1,2}}/ {json}"));
+        starts.push(format!("{reasoning} {}", either([ending].into_iter().chain(json))));
+    }
+    let stops: Vec<_> = turn.stop.iter().map(|stop| lark.literal(stop)).collect();
+    let stop = if stops.is_empty() { String::new() } else { format!("{}?", either(stops)) };
+    Ok(Some(lark.finish(&format!("{} {stop}", either(starts)))))
+}
+
+/// The tools that the turn may call, each with its place in the request.
+fn callable<'c>(conversation: &Conversation<'c>) -> Result<Vec<(usize, &'c ToolSpec)>, Error> {
+    let mut tools: Vec<_> = conversation.tools.iter().enumerate().collect();
+    let missing = match conversation.tool_choice {
+        ToolChoice::Auto => return Ok(tools),
+        ToolChoice::None => return Ok(Vec::new()),
+        ToolChoice::Required => "`tool_choice` requires a call, but there are no tools".into(),
+        ToolChoice::Named(name) => {
+            tools.retain(|(_, tool)| tool.name == *name);
+            format!("`tool_choice` names {name:?}, which is not among the tools")
+        }
+    };
+    if tools.is_empty() { Err(Error::invalid("tool_choice", missing)) } else { Ok(tools) }
+}
+
+fn response(lark: &mut Lark, format: &ResponseFormat) -> Result<String, Error> {
+    let schema = match format {
+        ResponseFormat::JsonObject => &serde_json::json!({"type": "object"}),
+        ResponseFormat::JsonSchema { schema, .. } => schema,
+    };
+    if !schema.is_object() && *schema != true {
+        return Err(Error::invalid(
+            "response_format",
+            "the schema in `response_format` must be a JSON object",
+        ));
+    }
+    Ok(lark.rule(json::rule(schema, true)))
+}
+
+/// An answer in words, which must not contain anything that the parser would take for markup.
+fn free_text(lark: &mut Lark, turn: &Turn, calls: &[Form]) -> String {
+    let dialect = turn.format.dialect();
+    let marked =
+        dialect.openers.iter().filter(|opener| opener.sign != Sign::Bare).map(|opener| opener.marker);
+    let markers: Vec<_> = marked.chain(dialect.closers.iter().copied()).collect();
+    let bare = calls.iter().filter(|form| form.bare).map(|form| form.opener.as_str());
+    let starts = bare.chain([dialect.think.open, Think::TAGS.open]);
+    let starts: Vec<_> = starts.map(regex::escape).collect();
+    lark.terminal(format!(
+        "{} & ~{}",
+        text::without(&markers),
+        lark::regex(&format!(r"\s*({})(?s:.*)", starts.join("|")))
+    ))
+}
+
+/// Free reasoning up to its end, where the model may reason.
+fn reasoning(lark: &mut Lark, turn: &Turn) -> Option<String> {
+    let think = turn.think?;
+    let open = match turn.start {
+        Start::Fresh => lark.after(think.is_block().then_some(GAP), think.open),
+        Start::InReasoning => String::new(),
+        Start::AfterReasoning | Start::InAnswer => return None,
+    };
+    let structure = turn.format.dialect().openers.iter().filter(|_| !think.is_block());
+    let markers = structure.filter(|opener| opener.sign == Sign::Structure).map(|opener| opener.marker);
+    let body = text::without(&markers.chain([think.close, Think::TAGS.close]).collect::<Vec<_>>());
+    let thought = lark.after(Some(&body), think.close);
+    let next =
+        if think.is_block() { String::new() } else { lark.literal(&format!("{}assistant", harmony::START)) };
+    Some(format!("{open} {thought} {next}"))
+}
+
+fn final_header(lark: &Lark) -> String {
+    let channel = lark.literal(&format!("{}final", harmony::CHANNEL));
+    let json = lark.literal(&format!(" {}json", harmony::CONSTRAIN));
+    format!("{channel} ({json})? {}", lark.literal(harmony::MESSAGE))
+}

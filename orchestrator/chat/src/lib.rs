@@ -1,0 +1,31 @@
+//! Drover's vocabulary, free of I/O and of any wire format.
+//!
+//! A front end turns what it receives into a [`Request`], and a stream of [`Event`]s or an [`Error`] back
+//! into its own dialect.
+//!
+//! For a local model, a [`Template`] turns a [`Conversation`] into a prompt, a grammar where the request asks for
+//! one, and a [`Parser`] that reads the reply in the model's [`ToolFormat`].
+#![forbid(unsafe_code)]
+
+mod error;
+mod event;
+mod format;
+mod grammar;
+pub mod limits;
+mod message;
+mod options;
+mod parser;
+mod python;
+mod request;
+mod reserved;
+mod schema;
+mod template;
+
+pub use error::{Error, ErrorKind};
+pub use event::{Event, Finish, FinishReason, Logprob, TokenLogprobs, Usage};
+pub use format::ToolFormat;
+pub use message::{Arguments, Message, Opaque, Role, ToolCall, ToolSpec};
+pub use options::Options;
+pub use parser::{Parsed, Parser, ParserConfig};
+pub use request::{Caller, Request, ResponseFormat, ToolChoice};
+pub use template::{Conversation, Prepared, SpanLimit, Template, TemplateSource};

@@ -1,0 +1,11 @@
+//! The crate through its public interface.
+#![allow(clippy::unwrap_used)]
+
+mod bounds;
+mod grammars;
+mod guide;
+mod installed;
+mod parsing;
+mod properties;
+mod support;
+mod templates;

@@ -1,0 +1,102 @@
+//! The command line.
+
+use std::path::PathBuf;
+
+use clap::{Parser, Subcommand};
+
+/// Runs local and remote models behind one tool loop.
+#[derive(Debug, Parser)]
+#[command(name = "drover", version, after_help = AFTER_HELP)]
+pub struct Args {
+    /// The config file [default: ~/.config/drover/config.toml]
+    #[arg(long, global = true, env = "DROVER_CONFIG", value_name = "FILE")]
+    pub config: Option<PathBuf>,
+    #[command(subcommand)]
+    pub command: Command,
+}
+
+const AFTER_HELP: &str = "\
+A MODEL is a configured name, a path, provider/model, or owner/repo[:QUANT] on Hugging Face.
+DROVER_ADDR and DROVER_API_KEY name another service and its key. DROVER_LOG=debug logs more.";
+
+#[derive(Debug, Subcommand)]
+pub enum Command {
+    /// Get one answer, or chat
+    Run(Run),
+    /// Serve the gRPC, OpenAI and Anthropic APIs
+    Serve(Serve),
+    /// Download a model from Hugging Face, or update it
+    Pull(Model),
+    /// List the configured and downloaded models
+    #[command(alias = "list")]
+    Ls(Listing),
+    /// List the workers that are running
+    Ps(Listing),
+    /// Load a model into the running service, downloading it if need be
+    Load(Model),
+    /// Stop a model's workers once their turns have ended
+    Unload(Model),
+    /// List what the tool loop can call
+    Tools(Listing),
+    /// List the skills that were found
+    Skills(Listing),
+    /// Check the config, the workers, the hardware and the sandbox
+    Doctor,
+}
+
+#[derive(Debug, clap::Args)]
+pub struct Run {
+    /// [default: the config's `default_model`]
+    #[arg(short, long)]
+    pub model: Option<String>,
+    /// The tools that the model may call, or `all`; `drover tools` lists them
+    #[arg(long, value_delimiter = ',', value_name = "A,B")]
+    pub tools: Option<Vec<String>>,
+    /// Let the code tools work in this folder, and not in a scratch one
+    #[arg(long)]
+    pub dir: Option<PathBuf>,
+    /// Do not prompt a model again when it announces a call and makes none
+    #[arg(long)]
+    pub no_nudge: bool,
+    /// Zero always picks the likeliest token
+    #[arg(long, value_name = "T", allow_negative_numbers = true)]
+    pub temperature: Option<f32>,
+    #[arg(long, value_name = "N")]
+    pub seed: Option<u64>,
+    /// The most tokens of an answer
+    #[arg(long, value_name = "N")]
+    pub max_tokens: Option<u32>,
+    /// A system prompt
+    #[arg(long, value_name = "TEXT")]
+    pub system: Option<String>,
+    /// Print each event as a line of JSON
+    #[arg(long)]
+    pub json: bool,
+    /// What to ask; `-` reads it from standard input. Without it, a chat starts
+    pub prompt: Option<String>,
+}
+
+#[derive(Debug, clap::Args)]
+pub struct Serve {
+    /// Models to download and load at once. The first is the default, unless the config has one
+    #[arg(value_name = "MODEL")]
+    pub models: Vec<String>,
+    /// [default: 127.0.0.1:7430]
+    #[arg(long, value_name = "ADDR")]
+    pub http: Option<String>,
+    /// [default: 127.0.0.1:7431]
+    #[arg(long, value_name = "ADDR")]
+    pub grpc: Option<String>,
+}
+
+#[derive(Debug, clap::Args)]
+pub struct Model {
+    pub model: String,
+}
+
+#[derive(Debug, clap::Args)]
+pub struct Listing {
+    /// Print JSON
+    #[arg(long)]
+    pub json: bool,
+}

@@ -1,0 +1,103 @@
+//! `drover run`: one answer, or a chat.
+
+mod chat;
+mod choose;
+mod display;
+mod input;
+mod json;
+
+use std::io::Read;
+
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use drover_proto::MAX_MESSAGE_BYTES;
+use drover_proto::v1::{ChatRequest, Message, ToolNames};
+
+use crate::args::Run;
+use crate::client::Client;
+use crate::config::{Config, Paths};
+use crate::signals::Signals;
+use crate::terminal;
+use chat::Chat;
+use input::Input;
+
+pub async fn run(args: Run, mut config: Config) -> Result<()> {
+    let prompt = args.prompt.as_deref().map(read_prompt).transpose()?;
+    let request = request(&args)?;
+    // Only a private orchestrator reads this config; the service has its own.
+    config.tools.write.extend(request.workdir.iter().map(Into::into));
+
+    let mut signals = Signals::catch()?;
+    let client = signals.guard(Client::connect_or_start(config)).await?;
+    let result = async {
+        let mut input = Input::new();
+        let model = signals.guard(choose::ready_model(&client, args.model.as_deref(), &mut input)).await?;
+        let mut chat = Chat::new(&client, ChatRequest { model, ..request }, input, args.json);
+        match prompt {
+            Some(prompt) => chat.answer(prompt, &mut signals).await,
+            None => chat.converse(&mut signals).await,
+        }
+    }
+    .await;
+    client.close().await;
+    if let (true, Err(error)) = (args.json, &result) {
+        json::error(error);
+    }
+    result
+}
+
+fn request(args: &Run) -> Result<ChatRequest> {
+    let names =
+        args.tools.iter().flatten().map(|name| name.trim().to_owned()).filter(|name| !name.is_empty());
+    let names: Vec<String> = names.collect();
+    let every_tool = names == ["all"];
+    if args.dir.is_some() && args.tools.is_none() {
+        terminal::notice("--dir is for the code tools: enable them with --tools python,terminal,edit_file.");
+    }
+    Ok(ChatRequest {
+        messages: args.system.iter().map(|text| message("system", text.clone())).collect(),
+        temperature: args.temperature,
+        seed: args.seed,
+        max_tokens: args.max_tokens,
+        enable_tools: args.tools.as_ref().map(|_| !names.is_empty()),
+        enabled_tools: (args.tools.is_some() && !every_tool).then_some(ToolNames { names }),
+        nudge_tool_calls: Some(!args.no_nudge),
+        workdir: args.dir.as_deref().map(workdir).transpose()?,
+        ..ChatRequest::default()
+    })
+}
+
+fn workdir(typed: &std::path::Path) -> Result<String> {
+    let path = Paths::here()?.resolve(typed)?;
+    let path = path.canonicalize().map_err(|error| {
+        anyhow!(
+            "cannot use {} as the work folder: {error}\nhint: give --dir a folder that exists",
+            path.display()
+        )
+    })?;
+    ensure!(path.is_dir(), "{} is not a folder\nhint: give --dir the folder that holds it", path.display());
+    path.into_os_string()
+        .into_string()
+        .map_err(|_| anyhow!("the path of --dir is not UTF-8\nhint: rename the folder"))
+}
+
+fn read_prompt(typed: &str) -> Result<String> {
+    let mut prompt = typed.to_owned();
+    if typed == "-" {
+        prompt.clear();
+        let read = std::io::stdin().take(MAX_MESSAGE_BYTES as u64).read_to_string(&mut prompt);
+        let read = read.context("cannot read the prompt from standard input as UTF-8 text")?;
+        ensure!(
+            read < MAX_MESSAGE_BYTES,
+            "the prompt is over {} MiB\nhint: send less",
+            MAX_MESSAGE_BYTES >> 20
+        );
+    }
+    if prompt.trim().is_empty() {
+        bail!("the prompt is empty\nhint: ask something, or leave the prompt out to start a chat");
+    }
+    Ok(prompt)
+}
+
+fn message(role: &str, content: String) -> Message {
+    Message { role: role.into(), content, ..Message::default() }
+}

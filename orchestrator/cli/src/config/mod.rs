@@ -1,0 +1,122 @@
+//! The config file, read once into checked values with absolute paths.
+
+mod file;
+mod paths;
+mod server;
+#[cfg(test)]
+mod tests;
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, anyhow, bail};
+use drover_fleet::{FleetSettings, ModelConfig, Source};
+use drover_providers::ProviderConfig;
+use drover_tools::{McpConfig, SkillsConfig, ToolsConfig};
+use serde::Deserialize;
+
+pub use paths::Paths;
+pub use server::ServerConfig;
+
+const DEFAULT_FILE: &str = "~/.config/drover/config.toml";
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Config {
+    pub default_model: Option<String>,
+    pub server: ServerConfig,
+    pub fleet: FleetSettings,
+    pub models: BTreeMap<String, ModelConfig>,
+    pub tools: ToolsConfig,
+    pub skills: SkillsConfig,
+    pub mcp: BTreeMap<String, McpConfig>,
+    pub providers: BTreeMap<String, ProviderConfig>,
+}
+
+impl Config {
+    /// The default file may be missing. One that was named may not.
+    pub fn load(named: Option<&Path>) -> Result<Self> {
+        let named = named.filter(|path| !path.as_os_str().is_empty());
+        let path = Paths::here()?.resolve(named.unwrap_or(Path::new(DEFAULT_FILE)))?;
+        let text = match file::read(&path) {
+            Err(error) if named.is_none() && error.kind() == std::io::ErrorKind::NotFound => String::new(),
+            result => result.map_err(|error| {
+                anyhow!(
+                    "cannot read the config {}: {error}\nhint: check --config and DROVER_CONFIG",
+                    path.display()
+                )
+            })?,
+        };
+        Self::parse(&text, &path)
+    }
+
+    fn parse(text: &str, path: &Path) -> Result<Self> {
+        let mut config: Self = file::parse(text, path)?;
+        config.check(text, path)?;
+        config.resolve(&Paths::beside(path)).with_context(|| path.display().to_string())?;
+        let key_files = config.providers.values().map(|provider| &provider.api_key_file);
+        let key_files = key_files.chain([&config.server.api_keys_file, &config.server.admin_keys_file]);
+        config.tools.secret_files = key_files.flatten().cloned().chain([path.to_owned()]).collect();
+        Ok(config)
+    }
+
+    fn check(&self, text: &str, path: &Path) -> Result<()> {
+        let mut owners = BTreeMap::new();
+        for (name, model) in &self.models {
+            let at = |keys: &[&str]| file::locate(text, path, &[&["models", name], keys].concat());
+            if name.trim().is_empty() || name.contains(char::is_control) {
+                bail!("{}: {name:?} cannot be a model's name", at(&[]));
+            }
+            if let Err((key, problem)) = model.validate() {
+                bail!("{}: `{key}` of model '{name}' {problem}", at(&[key]));
+            }
+            if let Err(error) = model.defaults.validate() {
+                let key = error.field.as_deref().unwrap_or_default();
+                bail!("{}: in the defaults of model '{name}', {error}", at(&["defaults", key]));
+            }
+            for alias in &model.aliases {
+                if let Some(other) = owners.insert(alias, name).filter(|other| *other != name) {
+                    bail!(
+                        "{}: '{alias}' is an alias of both '{other}' and '{name}'\nhint: keep one",
+                        at(&["aliases"])
+                    );
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn resolve(&mut self, paths: &Paths) -> Result<()> {
+        for model in self.models.values_mut() {
+            // `models/small` reads like a name on the hub, but a folder beside the config wins.
+            model.source = match &model.source {
+                Source::Path(path) => Source::Path(paths.resolve(path)?),
+                Source::Hub(name) => {
+                    paths.existing(&name.to_string()).map_or_else(|| model.source.clone(), Source::Path)
+                }
+            };
+        }
+        if let Some(name) = self.default_model.as_mut().filter(|name| !self.models.contains_key(*name)) {
+            *name = paths.model(name)?;
+        }
+        let Self { server, models, tools, skills, mcp, providers, .. } = self;
+        let models = models.values_mut().flat_map(|m| [&mut m.worker, &mut m.adapter, &mut m.chat_template]);
+        let optional = models
+            .chain(providers.values_mut().map(|provider| &mut provider.api_key_file))
+            .chain([&mut server.models_dir, &mut server.api_keys_file, &mut server.admin_keys_file]);
+        let mut files: Vec<&mut PathBuf> = optional.flatten().collect();
+        files.extend(tools.read.iter_mut().chain(&mut tools.write).chain(&mut skills.paths));
+        files.push(&mut server.state_dir);
+        let mut programs = vec![&mut tools.python];
+        for server in mcp.values_mut() {
+            files.extend(&mut server.cwd);
+            programs.extend(&mut server.command);
+        }
+        // A bare name is looked up on PATH.
+        files.extend(programs.into_iter().filter(|program| program.to_string_lossy().contains('/')));
+        for path in files {
+            *path = paths.resolve(path)?;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,88 @@
+//! One named model.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use drover_chat::Error;
+use drover_shared::Format;
+use parking_lot::Mutex;
+
+use super::{Shelf, not_downloaded};
+use crate::config::{ModelConfig, Source};
+use crate::spec::{Spec, file_error};
+
+pub(crate) struct Entry {
+    pub name: String,
+    pub config: Arc<ModelConfig>,
+    shelf: Arc<Shelf>,
+    spec: Mutex<Option<Arc<Spec>>>,
+    /// Held while the spec is read, so that requests that arrive together read it once.
+    reading: tokio::sync::Mutex<()>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct ModelInfo {
+    pub name: String,
+    pub source: String,
+    pub backend: Option<Format>,
+    pub downloaded: bool,
+    pub size_bytes: u64,
+    pub context: Option<u32>,
+    /// `unloaded`, `loading` or `ready`.
+    pub state: &'static str,
+    pub aliases: Vec<String>,
+    pub problem: Option<String>,
+}
+
+impl Entry {
+    pub fn new(name: String, config: ModelConfig, shelf: &Arc<Shelf>) -> Arc<Self> {
+        let (spec, reading) = Default::default();
+        Arc::new(Self { name, config: Arc::new(config), shelf: Arc::clone(shelf), spec, reading })
+    }
+
+    /// Checks the files and the worker, unless that is remembered.
+    pub async fn spec(self: &Arc<Self>) -> Result<Arc<Spec>, Error> {
+        let _reading = self.reading.lock().await;
+        if let Some(spec) = self.spec.lock().clone() {
+            return Ok(spec);
+        }
+        let entry = Arc::clone(self);
+        let path = crate::blocking(move || entry.path()).await??;
+        let spec = Arc::new(Spec::read(&self.name, &self.config, path, &self.shelf.workers).await?);
+        Ok(Arc::clone(self.spec.lock().insert(spec)))
+    }
+
+    /// The files may change while no worker holds them.
+    pub fn forget_spec(&self) {
+        self.spec.lock().take();
+    }
+
+    /// Reads the disk.
+    pub fn path(&self) -> Result<PathBuf, Error> {
+        match &self.config.source {
+            Source::Path(path) => Ok(path.clone()),
+            Source::Hub(name) => {
+                self.shelf.hub.cached(name).map(|(_, path)| path).ok_or_else(|| not_downloaded(&self.name))
+            }
+        }
+    }
+
+    /// Reads the disk.
+    pub(super) fn info(&self, path: Option<PathBuf>) -> ModelInfo {
+        let inspected = path.map(|path| drover_shared::inspect(&path));
+        let files = inspected.as_ref().and_then(|result| result.as_ref().ok());
+        let error = inspected.as_ref().and_then(|result| result.as_ref().err());
+        let error = error.filter(|error| self.config.worker.is_none() || error.is_missing());
+        ModelInfo {
+            name: self.name.clone(),
+            source: self.config.source.to_string(),
+            backend: self.config.backend.or(files.map(|files| files.backend())),
+            downloaded: inspected.is_some() && error.is_none(),
+            size_bytes: files.map_or(0, |files| files.size_bytes),
+            context: self.config.context.or(files.map(|files| files.trained_context)),
+            state: "unloaded",
+            aliases: self.config.aliases.clone(),
+            problem: error.map(|error| file_error(error).to_string()),
+        }
+    }
+}

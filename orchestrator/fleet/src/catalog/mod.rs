@@ -1,0 +1,203 @@
+//! What a model's name means.
+
+mod entry;
+
+use std::collections::{BTreeMap, HashMap};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use drover_chat::{Error, ErrorKind};
+use globset::{Glob, GlobMatcher};
+use parking_lot::Mutex;
+
+use crate::config::{ModelConfig, Source};
+use crate::hub::{Hub, HubName};
+use crate::spec::file_error;
+pub(crate) use entry::Entry;
+pub use entry::ModelInfo;
+
+const MAX_NAME_BYTES: usize = 4096;
+
+pub(crate) struct Catalog {
+    pub shelf: Arc<Shelf>,
+    configured: BTreeMap<String, Arc<Entry>>,
+    /// The most specific first.
+    globs: Vec<(GlobMatcher, Arc<Entry>)>,
+    providers: Vec<String>,
+    /// Paths that were loaded, by the names that they were given.
+    adopted: Mutex<BTreeMap<String, Arc<Entry>>>,
+    /// Downloaded models that were asked for, by their full and their short names.
+    downloaded: Mutex<HashMap<HubName, Arc<Entry>>>,
+}
+
+/// Where files and programs are found.
+pub(crate) struct Shelf {
+    pub hub: Hub,
+    pub workers: PathBuf,
+}
+
+impl Catalog {
+    pub fn new(
+        models: BTreeMap<String, ModelConfig>,
+        providers: Vec<String>,
+        hub: Hub,
+        workers: PathBuf,
+    ) -> Result<Self, Error> {
+        let shelf = Arc::new(Shelf { hub, workers });
+        let configured: BTreeMap<String, Arc<Entry>> = models
+            .into_iter()
+            .map(|(name, config)| (name.clone(), Entry::new(name, config, &shelf)))
+            .collect();
+        let mut globs = Vec::new();
+        for entry in configured.values() {
+            for alias in &entry.config.aliases {
+                let glob = Glob::new(alias).map_err(|error| Error::invalid("aliases", error.to_string()))?;
+                globs.push((glob.compile_matcher(), Arc::clone(entry)));
+            }
+        }
+        globs.sort_by_key(|(glob, _)| std::cmp::Reverse(glob.glob().glob().replace(['*', '?'], "").len()));
+        Ok(Self {
+            shelf,
+            configured,
+            globs,
+            providers,
+            adopted: Mutex::default(),
+            downloaded: Mutex::default(),
+        })
+    }
+
+    pub fn is_remote(&self, name: &str) -> bool {
+        let provider = name.split_once('/').map(|(provider, _)| provider);
+        !self.configured.contains_key(name)
+            && self.providers.iter().any(|known| Some(known.as_str()) == provider)
+    }
+
+    /// An inference request may not name a path, and never starts a download.
+    pub async fn find_for_request(&self, name: &str) -> Result<Option<Arc<Entry>>, Error> {
+        let found = self.find_exact(name).await?.or_else(|| self.find_by_glob(name));
+        let error = match Source::parse(name) {
+            _ if found.is_some() => return Ok(found),
+            Source::Hub(hub_name) => not_downloaded(&hub_name.to_string()),
+            Source::Path(_) if name.starts_with(['/', '.', '~']) => Error::new(
+                ErrorKind::NotFound,
+                format!("a request may not name the path {name:?} as its model"),
+            )
+            .hint("add it to the config, or run `drover load PATH` and use the name that it prints"),
+            Source::Path(_) => return Ok(None),
+        };
+        Err(Error { field: Some("model".into()), ..error })
+    }
+
+    /// What a command means by a name. A glob never hides a path or a name on the hub.
+    pub async fn resolve(&self, name: &str) -> Result<Result<Arc<Entry>, Source>, Error> {
+        Ok(match (self.find_exact(name).await?, Source::parse(name)) {
+            (Some(entry), _) => Ok(entry),
+            (None, Source::Path(path)) if !path.is_absolute() => {
+                Ok(self.find_by_glob(name).ok_or_else(|| self.unknown(name))?)
+            }
+            (None, source) => Err(source),
+        })
+    }
+
+    pub async fn find_or_adopt(&self, name: &str) -> Result<Arc<Entry>, Error> {
+        match self.resolve(name).await? {
+            Ok(entry) => Ok(entry),
+            Err(Source::Hub(name)) => Err(not_downloaded(&name.to_string())),
+            Err(Source::Path(path)) => {
+                let checked = path.clone();
+                crate::blocking(move || drover_shared::inspect(&checked))
+                    .await?
+                    .map_err(|error| file_error(&error))?;
+                Ok(self.adopt(path))
+            }
+        }
+    }
+
+    pub async fn find_known(&self, name: &str) -> Result<Arc<Entry>, Error> {
+        let by_source =
+            |source: Source| self.entries().into_iter().find(|entry| entry.config.source == source);
+        self.resolve(name).await?.map_or_else(by_source, Some).ok_or_else(|| self.unknown(name))
+    }
+
+    /// Reads the header of every model.
+    pub fn list(&self) -> Vec<ModelInfo> {
+        let downloaded =
+            self.shelf.hub.list().into_iter().map(|(name, path)| self.downloaded(name).info(Some(path)));
+        self.entries().iter().map(|entry| entry.info(entry.path().ok())).chain(downloaded).collect()
+    }
+
+    /// A short name may mean another quantization once a pull has ended.
+    pub fn forget_short_name(&self, name: &HubName) {
+        self.downloaded
+            .lock()
+            .retain(|key, entry| key.repo() != name.repo() || key.to_string() == entry.name);
+    }
+
+    fn entries(&self) -> Vec<Arc<Entry>> {
+        self.configured.values().chain(self.adopted.lock().values()).cloned().collect()
+    }
+
+    async fn find_exact(&self, name: &str) -> Result<Option<Arc<Entry>>, Error> {
+        if name.len() > MAX_NAME_BYTES {
+            return Err(Error::invalid("model", format!("`model` is longer than {MAX_NAME_BYTES} bytes")));
+        }
+        let named = self.configured.get(name).cloned().or_else(|| self.adopted.lock().get(name).cloned());
+        let aliased =
+            || self.configured.values().find(|entry| entry.config.aliases.iter().any(|alias| alias == name));
+        let named = named.or_else(|| aliased().cloned());
+        let (None, Source::Hub(short)) = (&named, Source::parse(name)) else { return Ok(named) };
+        if let Some(entry) = self.downloaded.lock().get(&short) {
+            return Ok(Some(Arc::clone(entry)));
+        }
+        let (shelf, wanted) = (Arc::clone(&self.shelf), short.clone());
+        let Some((full, _)) = crate::blocking(move || shelf.hub.cached(&wanted)).await? else {
+            return Ok(None);
+        };
+        let entry = self.downloaded(full);
+        self.downloaded.lock().insert(short, Arc::clone(&entry));
+        Ok(Some(entry))
+    }
+
+    fn find_by_glob(&self, name: &str) -> Option<Arc<Entry>> {
+        self.globs.iter().find(|(glob, _)| glob.is_match(name)).map(|(_, entry)| Arc::clone(entry))
+    }
+
+    fn downloaded(&self, name: HubName) -> Arc<Entry> {
+        let new = || Entry::new(name.to_string(), ModelConfig::of(Source::Hub(name.clone())), &self.shelf);
+        Arc::clone(self.downloaded.lock().entry(name.clone()).or_insert_with(new))
+    }
+
+    /// Names a path after its file, with a number if that name is taken.
+    pub fn adopt(&self, path: PathBuf) -> Arc<Entry> {
+        let base = base_name(&path);
+        let source = Source::Path(path);
+        let mut adopted = self.adopted.lock();
+        if let Some(entry) = adopted.values().find(|entry| entry.config.source == source) {
+            return Arc::clone(entry);
+        }
+        let (mut name, mut number) = (base.clone(), 1);
+        while adopted.contains_key(&name) || self.configured.contains_key(&name) {
+            number += 1;
+            name = format!("{base}-{number}");
+        }
+        let entry = Entry::new(name.clone(), ModelConfig::of(source), &self.shelf);
+        adopted.insert(name, Arc::clone(&entry));
+        entry
+    }
+
+    fn unknown(&self, name: &str) -> Error {
+        Error::new(ErrorKind::NotFound, format!("there is no model named {name:?}"))
+            .hint("`drover ls` shows the names; a path or `owner/repo[:QUANT]` on Hugging Face works too")
+    }
+}
+
+pub(crate) fn not_downloaded(name: &str) -> Error {
+    Error::new(ErrorKind::NotFound, format!("model '{name}' is not downloaded"))
+        .hint(format!("run `drover pull {name}`"))
+}
+
+fn base_name(path: &Path) -> String {
+    let name = path.file_name().unwrap_or_default().to_string_lossy();
+    let name = name.trim_end_matches(".gguf").replace(|c: char| c.is_control(), "_");
+    if name.is_empty() { "model".into() } else { name }
+}

@@ -1,0 +1,234 @@
+//! The `[fleet]` and `[models.NAME]` tables of the config file.
+
+use std::fmt;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use bytesize::ByteSize;
+use drover_chat::{Options, ToolFormat};
+use drover_shared::{CacheType, Format};
+use serde::de::{self, Deserialize, Deserializer};
+
+use crate::hub::HubName;
+
+/// llama.cpp has 256 sequence ids, and cached prefixes need some of them.
+const MAX_PARALLEL: u32 = 128;
+const MAX_REPLICAS: u32 = 64;
+const MAX_THREADS: u32 = 1024;
+const MIN_CONTEXT: u32 = 16;
+const MAX_TOKENS: u32 = 1 << 24;
+const MAX_DURATION: Duration = Duration::from_secs(10 * 365 * 24 * 3600);
+
+#[derive(Clone, Debug, Default, PartialEq, serde::Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct ModelConfig {
+    pub source: Source,
+    pub backend: Option<Format>,
+    /// A worker program to run in place of the one beside `drover`.
+    pub worker: Option<PathBuf>,
+    pub adapter: Option<PathBuf>,
+    #[serde(default)]
+    pub aliases: Vec<String>,
+    pub chat_template: Option<PathBuf>,
+    pub context: Option<u32>,
+    pub cache_tokens: Option<u32>,
+    pub parallel: Option<u32>,
+    pub threads: Option<u32>,
+    pub speculation: Option<bool>,
+    /// The GPUs that it may use. An empty list means the CPU.
+    pub devices: Option<Vec<usize>>,
+    pub cache_type: Option<CacheType>,
+    pub flash_attention: Option<bool>,
+    pub gpu_layers: Option<u32>,
+    #[serde(default)]
+    pub cpu_moe: bool,
+    pub tensor_split: Option<Vec<f32>>,
+    pub replicas: Option<u32>,
+    pub keep_alive: Option<KeepAlive>,
+    #[serde(default)]
+    pub preload: bool,
+    pub tool_format: Option<ToolFormat>,
+    #[serde(default)]
+    pub defaults: Options,
+}
+
+#[derive(Clone, Debug, PartialEq, serde::Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct FleetSettings {
+    pub keep_alive: KeepAlive,
+    /// Turns that may wait for a worker.
+    pub max_queue: usize,
+    /// The most system memory that all workers together may take.
+    #[serde(deserialize_with = "byte_size")]
+    pub memory_limit: Option<u64>,
+    /// How long a worker may show no sign of progress.
+    #[serde(deserialize_with = "timeout")]
+    pub stall_timeout: Duration,
+    #[serde(deserialize_with = "timeout")]
+    pub load_timeout: Duration,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Source {
+    Path(PathBuf),
+    Hub(HubName),
+}
+
+/// How long an idle worker stays.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum KeepAlive {
+    For(Duration),
+    Forever,
+}
+
+impl ModelConfig {
+    pub(crate) fn of(source: Source) -> Self {
+        Self { source, ..Self::default() }
+    }
+
+    pub(crate) fn parallel(&self) -> u32 {
+        self.parallel.unwrap_or(8)
+    }
+
+    pub(crate) fn replicas(&self) -> usize {
+        self.replicas.unwrap_or(1) as usize
+    }
+
+    /// Gives the key at fault, and what is wrong with it.
+    pub fn validate(&self) -> Result<(), (&'static str, String)> {
+        for (key, value, range) in [
+            ("context", self.context, MIN_CONTEXT..=MAX_TOKENS),
+            ("cache_tokens", self.cache_tokens, self.context.unwrap_or(MIN_CONTEXT)..=MAX_TOKENS),
+            ("parallel", self.parallel, 1..=MAX_PARALLEL),
+            ("threads", self.threads, 1..=MAX_THREADS),
+            ("replicas", self.replicas, 1..=MAX_REPLICAS),
+        ] {
+            if let Some(value) = value.filter(|value| !range.contains(value)) {
+                return Err((key, format!("must be from {} to {}, not {value}", range.start(), range.end())));
+            }
+        }
+        let devices = self.devices.as_deref().unwrap_or_default();
+        if devices.iter().enumerate().any(|(at, device)| devices[..at].contains(device)) {
+            return Err(("devices", "must name each GPU once".into()));
+        }
+        if let Some(split) = &self.tensor_split {
+            if !split.iter().all(|share| share.is_finite() && *share >= 0.0)
+                || split.iter().sum::<f32>() <= 0.0
+            {
+                return Err(("tensor_split", "must be shares of zero or more, such as [3, 1]".into()));
+            }
+            if self.devices.is_some() && devices.len() != split.len() {
+                return Err((
+                    "tensor_split",
+                    format!("must have a share for each of {} `devices`", devices.len()),
+                ));
+            }
+        }
+        match self.aliases.iter().find_map(|alias| globset::Glob::new(alias).err()) {
+            Some(error) => Err(("aliases", format!("must be names or globs: {error}"))),
+            None => Ok(()),
+        }
+    }
+
+    /// A key that is set although only the GGUF worker can honour it.
+    pub(crate) fn gguf_only_key(&self) -> Option<&'static str> {
+        [
+            ("cache_type", self.cache_type.is_some()),
+            ("gpu_layers", self.gpu_layers.is_some()),
+            ("cpu_moe", self.cpu_moe),
+            ("flash_attention", self.flash_attention.is_some()),
+            ("tensor_split", self.tensor_split.is_some()),
+        ]
+        .into_iter()
+        .find_map(|(key, set)| set.then_some(key))
+    }
+}
+
+impl Default for FleetSettings {
+    fn default() -> Self {
+        Self {
+            keep_alive: KeepAlive::For(Duration::from_secs(600)),
+            max_queue: 512,
+            memory_limit: None,
+            stall_timeout: Duration::from_secs(30),
+            load_timeout: Duration::from_secs(900),
+        }
+    }
+}
+
+impl Source {
+    /// Reads `owner/repo[:QUANT]` as a name on the hub, and anything else as a path.
+    pub fn parse(text: &str) -> Self {
+        let is_path =
+            !text.starts_with("hf:") && (text.starts_with(['.', '/', '~']) || text.ends_with(".gguf"));
+        HubName::parse(text).filter(|_| !is_path).map_or_else(|| Self::Path(text.into()), Self::Hub)
+    }
+}
+
+impl Default for Source {
+    fn default() -> Self {
+        Self::Path(PathBuf::new())
+    }
+}
+
+impl fmt::Display for Source {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Path(path) => path.display().fmt(f),
+            Self::Hub(name) => name.fmt(f),
+        }
+    }
+}
+
+impl<'de> Deserialize<'de> for Source {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        match String::deserialize(deserializer)?.trim() {
+            "" => Err(de::Error::custom("`source` is empty: give a file, a folder or `owner/repo[:QUANT]`")),
+            text => Ok(Self::parse(text)),
+        }
+    }
+}
+
+/// Takes what Ollama's users know too: bare seconds, and a negative number for "forever".
+impl<'de> Deserialize<'de> for KeepAlive {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let text = scalar(deserializer)?;
+        if text.eq_ignore_ascii_case("forever")
+            || text.strip_prefix('-').is_some_and(|rest| duration(rest).is_ok())
+        {
+            return Ok(Self::Forever);
+        }
+        duration(&text)
+            .map(Self::For)
+            .map_err(|problem| de::Error::custom(format!("{problem}, or \"forever\"")))
+    }
+}
+
+fn timeout<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Duration, D::Error> {
+    match duration(&scalar(deserializer)?).map_err(de::Error::custom)? {
+        Duration::ZERO => Err(de::Error::custom("a time limit must be above zero")),
+        limit => Ok(limit),
+    }
+}
+
+fn duration(text: &str) -> Result<Duration, String> {
+    let seconds = text.parse().ok().and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
+    let parsed = seconds.or_else(|| humantime::parse_duration(text).ok());
+    parsed
+        .map(|duration| duration.min(MAX_DURATION))
+        .ok_or_else(|| format!("{text:?} is not a duration: write it like \"30s\", \"10m\" or \"2h\""))
+}
+
+fn byte_size<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<u64>, D::Error> {
+    let text = scalar(deserializer)?;
+    let problem = |_| de::Error::custom(format!("{text:?} is not a size: write it like \"24GiB\""));
+    text.parse::<ByteSize>().map(|size| Some(size.0)).map_err(problem)
+}
+
+/// A string or a number, as text.
+fn scalar<'de, D: Deserializer<'de>>(deserializer: D) -> Result<String, D::Error> {
+    Ok(match serde_json::Value::deserialize(deserializer)? {
+        serde_json::Value::String(text) => text.trim().to_owned(),
+        other => other.to_string(),
+    })
+}

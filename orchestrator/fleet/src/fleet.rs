@@ -1,0 +1,133 @@
+//! The fleet's public face.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use drover_agent::{Model, ModelCard, ModelSource};
+use drover_chat::Error;
+use futures::stream::BoxStream;
+
+use crate::catalog::{Catalog, ModelInfo};
+use crate::config::{FleetSettings, KeepAlive, ModelConfig};
+use crate::generation::embedding::{self, EmbedRequest, Embeddings};
+use crate::hub::Hub;
+use crate::model::LocalModel;
+use crate::pool::{Pool, Want, WorkerInfo};
+use crate::pull::{self, PullOptions, PullProgress};
+use crate::schedule::Need;
+
+pub struct FleetConfig {
+    pub settings: FleetSettings,
+    pub models: BTreeMap<String, ModelConfig>,
+    /// A name, or an absolute path.
+    pub default_model: Option<String>,
+    /// The configured providers. Their models are not the fleet's, even where a hub owner has the same name.
+    pub providers: Vec<String>,
+    /// Replaces the Hugging Face cache.
+    pub models_dir: Option<PathBuf>,
+    /// Where the workers' programs are.
+    pub workers_dir: PathBuf,
+}
+
+#[derive(Clone)]
+pub struct Fleet {
+    catalog: Arc<Catalog>,
+    pool: Pool,
+    default_model: Option<String>,
+}
+
+impl Fleet {
+    /// Must be called inside a tokio runtime. It starts no worker.
+    pub fn new(config: FleetConfig) -> Result<Self, Error> {
+        let hub = Hub::from_env(config.models_dir)?;
+        let catalog = Arc::new(Catalog::new(config.models, config.providers, hub, config.workers_dir)?);
+        let name = |model: String| {
+            if model.starts_with('/') { catalog.adopt(model.into()).name.clone() } else { model }
+        };
+        Ok(Self { default_model: config.default_model.map(name), catalog, pool: Pool::new(config.settings) })
+    }
+
+    pub fn default_model(&self) -> Option<&str> {
+        self.default_model.as_deref()
+    }
+
+    pub async fn models(&self) -> Result<Vec<ModelInfo>, Error> {
+        let catalog = Arc::clone(&self.catalog);
+        let mut models = crate::blocking(move || catalog.list()).await?;
+        let workers = self.workers().await;
+        for model in &mut models {
+            let own =
+                workers.iter().filter(|worker| worker.model == model.name && worker.state != "stopping");
+            if let Some(worker) = own.min_by_key(|worker| worker.state == "loading") {
+                model.state = if worker.state == "loading" { "loading" } else { "ready" };
+                model.context = Some(worker.context).filter(|context| *context > 0);
+            }
+        }
+        Ok(models)
+    }
+
+    pub async fn workers(&self) -> Vec<WorkerInfo> {
+        self.pool.workers().await
+    }
+
+    /// A vector for each input. Dropping the future stops the work.
+    pub async fn embed(&self, mut request: EmbedRequest) -> Result<Embeddings, Error> {
+        if request.model.is_empty() {
+            request.model = self.default_model.clone().unwrap_or_default();
+        }
+        embedding::embed(&self.catalog, &self.pool, request).await
+    }
+
+    /// Downloads what is missing. Dropping the stream stops it, and keeps what has arrived.
+    pub fn pull(
+        &self,
+        model: String,
+        options: PullOptions,
+    ) -> BoxStream<'static, Result<PullProgress, Error>> {
+        pull::pull(Arc::clone(&self.catalog), model, options)
+    }
+
+    /// Waits until the model is ready, and gives the name that requests should use. Unlike a request, this
+    /// may name a path. With `stay`, its workers do not expire unless the model has its own `keep_alive`.
+    pub async fn load(&self, model: &str, stay: bool) -> Result<String, Error> {
+        if self.catalog.is_remote(model) {
+            return Ok(model.to_owned());
+        }
+        let entry = self.catalog.find_or_adopt(model).await?;
+        let keep_alive = stay.then_some(KeepAlive::Forever);
+        self.pool.lease(&entry, Want { keep_alive, ..Want::new(Need::Loaded) }).await?;
+        Ok(entry.name.clone())
+    }
+
+    /// Waits until the model's turns in flight have ended and its workers are gone. Gives their number.
+    pub async fn unload(&self, model: &str) -> Result<usize, Error> {
+        let entry = self.catalog.find_known(model).await?;
+        Ok(self.pool.unload(&entry.name).await)
+    }
+
+    /// Refuses further turns, and stops every worker at once.
+    pub async fn shutdown(&self) {
+        self.pool.shutdown().await;
+    }
+}
+
+#[async_trait]
+impl ModelSource for Fleet {
+    async fn find(&self, name: &str) -> Result<Option<Arc<dyn Model>>, Error> {
+        let entry = self.catalog.find_for_request(name).await?;
+        Ok(entry.map(|entry| Arc::new(LocalModel { entry, pool: self.pool.clone() }) as _))
+    }
+
+    async fn list(&self) -> Vec<ModelCard> {
+        let models = self.models().await.unwrap_or_default().into_iter().filter(|model| model.downloaded);
+        let card = |model: ModelInfo| ModelCard {
+            backend: model.backend.map(|format| format.to_string()).unwrap_or_default(),
+            name: model.name,
+            context: model.context,
+            state: model.state,
+        };
+        models.map(card).collect()
+    }
+}

@@ -1,0 +1,193 @@
+//! One turn on a local model: lease, render, generate, parse, and go on after a worker's death.
+
+pub(crate) mod embedding;
+mod request;
+mod tries;
+
+use std::sync::Arc;
+
+use drover_agent::{Delta, Turn};
+use drover_chat::{Error, ErrorKind, FinishReason, Logprob, Parsed, TokenLogprobs, Usage};
+use drover_proto::worker::generate_response::Kind;
+use drover_proto::worker::{self as wire, finished};
+use tokio::sync::mpsc::UnboundedSender;
+use tonic::Status;
+
+use crate::catalog::Entry;
+use crate::pool::{Lease, Pool, Want};
+use crate::schedule::Need;
+use request::Job;
+use tries::Tries;
+
+pub(crate) struct Generation {
+    pool: Pool,
+    entry: Arc<Entry>,
+    turn: Arc<Turn>,
+    deltas: UnboundedSender<Result<Delta, Error>>,
+    tries: Tries,
+    started: bool,
+    calls: u32,
+    usage: Usage,
+}
+
+/// Why a try on one worker did not reach the end of the turn.
+enum Interruption {
+    Refused(Error),
+    Failed(Status),
+}
+
+impl Generation {
+    pub fn new(
+        pool: Pool,
+        entry: Arc<Entry>,
+        turn: Turn,
+        deltas: UnboundedSender<Result<Delta, Error>>,
+    ) -> Self {
+        let (tries, usage) = Default::default();
+        Self { pool, entry, turn: Arc::new(turn), deltas, tries, started: false, calls: 0, usage }
+    }
+
+    pub async fn run(mut self) {
+        let last = self.generate().await.map(|reason| Delta::End { reason, usage: self.usage, opaque: None });
+        let _ = self.deltas.send(last);
+    }
+
+    async fn generate(&mut self) -> Result<FinishReason, Error> {
+        embedding::require_text_model(&self.entry).await?;
+        let prefixes =
+            if self.entry.config.replicas() > 1 { request::prefixes(&self.turn) } else { Vec::new() };
+        let want = |need, resumed| Want { prefixes: prefixes.clone(), resumed, ..Want::new(need) };
+        let mut lease = self.pool.lease(&self.entry, want(Need::Turn, false)).await?;
+        let mut job = Job::prepare(&lease.worker, &self.turn).await?;
+        loop {
+            let status = match self.attempt(&lease, &mut job).await {
+                Ok(reason) => return Ok(reason),
+                Err(Interruption::Refused(error)) => return Err(error),
+                Err(Interruption::Failed(status)) => status,
+            };
+            let reason = self.tries.after_failure(lease, &self.entry.name, &status).await?;
+            lease = self.pool.lease(&self.entry, want(self.tries.need(), true)).await?;
+            if self.started {
+                self.send(Delta::WorkerRestarted { reason });
+            }
+        }
+    }
+
+    async fn attempt(&mut self, lease: &Lease, job: &mut Job) -> Result<FinishReason, Interruption> {
+        let mut client = lease.worker.client.clone();
+        let mut stream =
+            client.generate(job.request.clone()).await.map_err(Interruption::Failed)?.into_inner();
+        while let Some(response) = stream.message().await.map_err(Interruption::Failed)? {
+            match response.kind {
+                Some(Kind::Refused(refused)) => {
+                    return Err(Interruption::Refused(request::refusal(refused, &self.turn)));
+                }
+                Some(Kind::Accepted(wire::Accepted { prompt_tokens })) if !self.started => {
+                    self.started = true;
+                    self.usage.prompt_tokens = prompt_tokens;
+                    self.send(Delta::Started {
+                        prompt_tokens,
+                        nudge_by_default: lease.worker.handshake.nudge_by_default,
+                    });
+                }
+                Some(Kind::Output(output)) => {
+                    if !output.tokens.is_empty() {
+                        self.tries.made_progress(lease);
+                    }
+                    self.take(output, job);
+                    if self.has_all_calls() {
+                        return Ok(FinishReason::Stop);
+                    }
+                }
+                Some(Kind::Finished(end)) => return Ok(self.finish(end, job)),
+                Some(Kind::Accepted(_)) | None => {}
+            }
+        }
+        Err(Interruption::Failed(Status::internal("its stream ended before the answer did")))
+    }
+
+    fn take(&mut self, output: wire::Output, job: &mut Job) {
+        if job.request.generated.is_empty() {
+            self.usage.cached_tokens = output.cached_tokens;
+        }
+        let tokens = output.tokens.len() as u32;
+        self.usage.completion_tokens += tokens;
+        job.request.generated.extend(output.tokens);
+        job.request.delivered_bytes += output.text.len() as u64;
+
+        let parsed = match &mut job.parser {
+            Some(parser) => parser.push(&output.text),
+            None => Vec::from_iter((!output.text.is_empty()).then_some(Parsed::Text(output.text))),
+        };
+        if parsed.iter().any(|part| matches!(part, Parsed::Reasoning(_))) {
+            self.usage.reasoning_tokens += tokens;
+        }
+        if !output.logprobs.is_empty() {
+            self.send(Delta::Logprobs(output.logprobs.into_iter().map(token_logprobs).collect()));
+        }
+        self.emit(parsed);
+    }
+
+    fn finish(&mut self, end: wire::Finished, job: &mut Job) -> FinishReason {
+        let own_stop = self.turn.options.stop.as_ref().is_some_and(|stops| stops.contains(&end.stop_string));
+        let reason = match end.reason() {
+            finished::Reason::Length => FinishReason::Length,
+            finished::Reason::StopString if own_stop => FinishReason::StopSequence(end.stop_string),
+            finished::Reason::StopString | finished::Reason::End => FinishReason::Stop,
+        };
+        // A client's stop string can fall inside a call, which is then as cut off as by the token limit.
+        let parsed = job.parser.as_mut().map(|parser| parser.finish(reason != FinishReason::Stop));
+        self.emit(parsed.unwrap_or_default());
+        reason
+    }
+
+    fn emit(&mut self, parsed: Vec<Parsed>) {
+        for part in parsed {
+            if self.has_all_calls() {
+                return;
+            }
+            self.calls += u32::from(matches!(part, Parsed::Call(_) | Parsed::Broken { .. }));
+            self.send(part.into());
+        }
+    }
+
+    fn has_all_calls(&self) -> bool {
+        self.calls > 0 && self.turn.max_calls.is_some_and(|most| self.calls >= most)
+    }
+
+    fn send(&self, delta: Delta) {
+        let _ = self.deltas.send(Ok(delta));
+    }
+}
+
+pub(crate) async fn count_tokens(pool: &Pool, entry: &Arc<Entry>, turn: Turn) -> Result<u32, Error> {
+    embedding::require_text_model(entry).await?;
+    let (turn, mut tries) = (Arc::new(turn), Tries::default());
+    let mut resumed = false;
+    loop {
+        let lease = pool.lease(entry, Want { resumed, ..Want::new(Need::Tokenizer) }).await?;
+        let prompt = Job::prepare(&lease.worker, &turn).await?.request.prompt.unwrap_or_default();
+        match lease.worker.client.clone().tokenize(prompt).await {
+            Ok(tokens) => return Ok(tokens.get_ref().ids.len() as u32),
+            Err(status) => drop(tries.after_failure(lease, &entry.name, &status).await?),
+        }
+        resumed = true;
+    }
+}
+
+fn token_logprobs(token: wire::TokenLogprobs) -> TokenLogprobs {
+    let logprob = |wire::Logprob { bytes, logprob }| Logprob { bytes, logprob };
+    TokenLogprobs {
+        chosen: logprob(token.chosen.unwrap_or_default()),
+        top: token.top.into_iter().map(logprob).collect(),
+    }
+}
+
+/// An error from a worker that lives on.
+fn worker_error(model: &str, status: &Status) -> Error {
+    let kind = match status.code() {
+        tonic::Code::InvalidArgument | tonic::Code::OutOfRange => ErrorKind::InvalidRequest,
+        _ => ErrorKind::Internal,
+    };
+    Error::new(kind, format!("model '{model}' failed: {}", status.message()))
+}

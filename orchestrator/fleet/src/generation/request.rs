@@ -1,0 +1,104 @@
+//! Turning a turn into a worker's request.
+
+use std::hash::{DefaultHasher, Hash, Hasher};
+use std::sync::Arc;
+
+use drover_agent::Turn;
+use drover_chat::{Conversation, Error, ErrorKind, Parser};
+use drover_proto::worker::{self as wire, ByteRange, GenerateRequest, Prompt, Refused, refused};
+
+use crate::worker::Worker;
+
+/// For a model whose files recommend nothing.
+const TEMPERATURE: f32 = 0.8;
+const TOP_K: u32 = 40;
+const TOP_P: f32 = 0.95;
+
+/// What outlives a worker: the request, with all that it has produced, and the state of its parser.
+pub(super) struct Job {
+    pub request: GenerateRequest,
+    /// A raw prompt has none.
+    pub parser: Option<Parser>,
+}
+
+impl Job {
+    pub async fn prepare(worker: &Arc<Worker>, turn: &Arc<Turn>) -> Result<Self, Error> {
+        let (worker, turn) = (Arc::clone(worker), Arc::clone(turn));
+        crate::blocking(move || Self::render(&worker, &turn)).await?
+    }
+
+    fn render(worker: &Worker, turn: &Turn) -> Result<Self, Error> {
+        let mut request = GenerateRequest {
+            sampling: Some(sampling(turn, worker.handshake.sampling.unwrap_or_default())),
+            max_tokens: turn.options.max_tokens,
+            stop: turn.options.stop.clone().unwrap_or_default(),
+            logprobs: turn.logprobs,
+            ..GenerateRequest::default()
+        };
+        if let Some(text) = turn.raw_prompt.clone() {
+            request.prompt = Some(Prompt { text, literals: Vec::new(), add_start: true });
+            return Ok(Self { request, parser: None });
+        }
+
+        let prepared = worker.template.as_ref().map_err(Clone::clone)?.prepare(&Conversation {
+            messages: &turn.messages,
+            tools: &turn.tools,
+            tool_choice: &turn.tool_choice,
+            response_format: turn.response_format.as_ref(),
+            options: &turn.options,
+        })?;
+        let literals = prepared
+            .literals
+            .iter()
+            .map(|range| ByteRange { start: range.start as u32, end: range.end as u32 });
+        request.prompt = Some(Prompt { literals: literals.collect(), text: prepared.text, add_start: false });
+        request.stop.extend(prepared.stop);
+        request.grammar = prepared.grammar.unwrap_or_default();
+        request.span_limit = prepared.span_limit.map(|limit| wire::SpanLimit {
+            open: limit.open,
+            close: limit.close,
+            tokens: limit.tokens,
+            force: limit.force,
+        });
+        Ok(Self { request, parser: Some(prepared.parser) })
+    }
+}
+
+fn sampling(turn: &Turn, model: wire::SamplingDefaults) -> wire::Sampling {
+    let options = &turn.options;
+    wire::Sampling {
+        temperature: options.temperature.or(model.temperature).unwrap_or(TEMPERATURE),
+        top_k: options.top_k.or(model.top_k).unwrap_or(TOP_K),
+        top_p: options.top_p.or(model.top_p).unwrap_or(TOP_P),
+        min_p: options.min_p.or(model.min_p).unwrap_or(0.0),
+        presence_penalty: options.presence_penalty.unwrap_or(0.0),
+        frequency_penalty: options.frequency_penalty.unwrap_or(0.0),
+        repetition_penalty: options.repetition_penalty.or(model.repetition_penalty).unwrap_or(1.0),
+        // Chosen here, so that a restart makes the same draws.
+        seed: options.seed.unwrap_or_else(|| fastrand::u64(..)),
+        logit_bias: turn.logit_bias.iter().copied().collect(),
+    }
+}
+
+pub(super) fn refusal(refused: Refused, turn: &Turn) -> Error {
+    match refused.kind() {
+        refused::Kind::ContextOverflow => Error::context_overflow(refused.prompt_tokens, refused.limit),
+        refused::Kind::Grammar => {
+            let field = if turn.response_format.is_some() { "response_format" } else { "tools" };
+            Error::invalid(field, format!("the schema in `{field}` cannot be enforced: {}", refused.message))
+                .hint("correct the schema, or leave out the keyword that is named")
+        }
+        refused::Kind::Invalid => Error::new(ErrorKind::InvalidRequest, refused.message),
+    }
+}
+
+/// A hash of each prefix of the conversation. An earlier turn's last hash is among a later turn's.
+pub(super) fn prefixes(turn: &Turn) -> Vec<u64> {
+    let mut hasher = DefaultHasher::new();
+    let texts = turn.raw_prompt.iter().chain(turn.messages.iter().map(|message| &message.content));
+    let extend = |text: &String| {
+        text.hash(&mut hasher);
+        hasher.finish()
+    };
+    texts.map(extend).collect()
+}

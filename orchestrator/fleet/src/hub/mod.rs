@@ -1,0 +1,61 @@
+//! Models from Hugging Face, kept in its usual cache so that other tools share them.
+//!
+//! [`Hub::cached`] and [`Hub::list`] read only the disk. [`Hub::plan`] asks the hub what a name would
+//! download, so that it can be refused first, and [`Hub::pull`] downloads it.
+
+mod blob;
+mod cache;
+mod choose;
+mod client;
+mod error;
+mod listing;
+mod name;
+mod plan;
+mod pull;
+mod settings;
+#[cfg(test)]
+mod tests;
+
+use std::path::PathBuf;
+
+use self::cache::Cache;
+use self::client::Client;
+pub use self::error::Error;
+pub use self::name::HubName;
+pub use self::plan::Plan;
+pub use self::pull::Progress;
+pub use self::settings::Settings;
+
+#[derive(Clone)]
+pub struct Hub {
+    cache: Cache,
+    client: Client,
+}
+
+impl Hub {
+    /// Follows the environment variables of `huggingface_hub`. `models_dir` replaces its cache folder.
+    pub fn from_env(models_dir: Option<PathBuf>) -> Result<Self, Error> {
+        Self::new(Settings::resolve(models_dir, |name| std::env::var(name).ok(), std::env::home_dir())?)
+    }
+
+    pub fn new(settings: Settings) -> Result<Self, Error> {
+        Ok(Self { cache: Cache::new(&settings.cache), client: Client::new(settings)? })
+    }
+
+    /// The complete model that `name` means: its full name, and the path to load. Reads its headers.
+    pub fn cached(&self, name: &HubName) -> Option<(HubName, PathBuf)> {
+        self.cache.repo(name).find(name.quant())
+    }
+
+    /// Every complete model, by name. Reads their headers.
+    pub fn list(&self) -> Vec<(HubName, PathBuf)> {
+        self.cache.repos().iter().flat_map(cache::Repo::models).collect()
+    }
+}
+
+/// Runs work that waits on the disk. It finishes even if the caller is dropped.
+async fn blocking<T: Send + 'static>(
+    work: impl FnOnce() -> Result<T, Error> + Send + 'static,
+) -> Result<T, Error> {
+    tokio::task::spawn_blocking(work).await.map_err(|_| Error::Interrupted)?
+}

@@ -1,0 +1,106 @@
+//! The memory that workers can have, read afresh for each load.
+
+mod gpus;
+mod host;
+
+use std::collections::HashMap;
+
+pub(crate) use host::{Activity, activity};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum Device {
+    /// System memory, which on a Mac is the GPU's too.
+    Host,
+    /// By its position among the visible GPUs.
+    Gpu(usize),
+}
+
+/// Bytes on each device.
+pub(crate) type Shares = Vec<(Device, u64)>;
+
+/// A capacity is what other programs leave: free memory, plus what our own workers hold.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Machine {
+    pub host: u64,
+    pub gpus: Vec<Gpu>,
+    /// Why no GPU could be read.
+    pub gpu_problem: Option<String>,
+    /// What each of our workers was seen to hold, by process id.
+    pub seen: HashMap<u32, Shares>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Gpu {
+    pub uuid: String,
+    pub capacity: u64,
+}
+
+/// One of our own processes.
+#[derive(Clone, Debug)]
+pub(crate) struct Tenant {
+    pub pid: u32,
+    /// Stands in where the driver does not say what a process holds, as in a container. Empty while it loads.
+    pub assumed: Shares,
+}
+
+impl Machine {
+    /// Blocks while it asks the driver.
+    pub fn read(tenants: &[Tenant], memory_limit: Option<u64>) -> Self {
+        let mut machine = Self::default();
+        let mut unreclaimable = 0u64;
+        for tenant in tenants {
+            if let Some(held) = host::held_by(tenant.pid) {
+                unreclaimable = unreclaimable.saturating_add(held.private);
+                machine.seen.insert(tenant.pid, vec![(Device::Host, held.resident)]);
+            }
+        }
+        machine.host = host::capacity(unreclaimable).min(memory_limit.unwrap_or(u64::MAX));
+        match gpus::read() {
+            Ok(readings) => machine.add_gpus(readings, tenants),
+            Err(problem) => machine.gpu_problem = Some(problem),
+        }
+        machine
+    }
+
+    fn add_gpus(&mut self, readings: Vec<gpus::Reading>, tenants: &[Tenant]) {
+        for (index, reading) in readings.into_iter().enumerate() {
+            let device = Device::Gpu(index);
+            let mut capacity = reading.free;
+            for tenant in tenants {
+                let seen = reading.processes.get(&tenant.pid).copied();
+                self.seen.entry(tenant.pid).or_default().extend(seen.map(|bytes| (device, bytes)));
+                capacity = capacity.saturating_add(seen.unwrap_or_else(|| share(&tenant.assumed, device)));
+            }
+            self.gpus.push(Gpu { uuid: reading.uuid, capacity: capacity.min(reading.total) });
+        }
+    }
+}
+
+pub(crate) fn share(shares: &Shares, device: Device) -> u64 {
+    shares.iter().find(|(on, _)| *on == device).map_or(0, |(_, bytes)| *bytes)
+}
+
+pub(crate) fn total(shares: &Shares) -> u64 {
+    shares.iter().fold(0, |sum, (_, bytes)| sum.saturating_add(*bytes))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn capacity_counts_other_programs_but_not_our_workers() {
+        let tenants = [
+            Tenant { pid: 1, assumed: vec![(Device::Gpu(0), 99)] },
+            Tenant { pid: 2, assumed: vec![(Device::Gpu(0), 5)] },
+        ];
+        let processes = [(1, 30), (777, 40)].into();
+        let mut machine = Machine::default();
+        machine.add_gpus(
+            vec![gpus::Reading { uuid: "GPU-a".into(), total: 100, free: 25, processes }],
+            &tenants,
+        );
+        assert_eq!(machine.gpus[0].capacity, 25 + 30 + 5);
+        assert_eq!(machine.seen[&1], [(Device::Gpu(0), 30)]);
+    }
+}

@@ -1,0 +1,47 @@
+//! A local model, as the tool loop sees it.
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use drover_agent::{DeltaStream, Model, Turn};
+use drover_chat::{Error, Options};
+use futures::StreamExt;
+use tokio::sync::mpsc;
+use tokio_util::task::AbortOnDropHandle;
+
+use crate::catalog::Entry;
+use crate::generation::{self, Generation};
+use crate::pool::Pool;
+
+pub(crate) struct LocalModel {
+    pub entry: Arc<Entry>,
+    pub pool: Pool,
+}
+
+#[async_trait]
+impl Model for LocalModel {
+    fn name(&self) -> &str {
+        &self.entry.name
+    }
+
+    fn defaults(&self) -> &Options {
+        &self.entry.config.defaults
+    }
+
+    fn turn(&self, turn: Turn) -> DeltaStream {
+        // A task drains the worker, so a slow client holds no place in its batch. The context bounds the queue.
+        let (deltas, mut received) = mpsc::unbounded_channel();
+        let generation = Generation::new(self.pool.clone(), Arc::clone(&self.entry), turn, deltas);
+        async_stream::stream! {
+            let _task = AbortOnDropHandle::new(tokio::spawn(generation.run()));
+            while let Some(delta) = received.recv().await {
+                yield delta;
+            }
+        }
+        .boxed()
+    }
+
+    async fn count_tokens(&self, turn: Turn) -> Result<u32, Error> {
+        generation::count_tokens(&self.pool, &self.entry, turn).await
+    }
+}

@@ -1,0 +1,153 @@
+//! The task that runs the schedule's passes, and one task for the life of each worker.
+
+use std::sync::Arc;
+
+use drover_chat::Error;
+use tokio::time::Instant;
+
+use super::{Pool, Running, State};
+use crate::catalog::Entry;
+use crate::machine::{Machine, Tenant};
+use crate::placement::Placement;
+use crate::schedule::{Action, Pass, Phase, SlotId, TicketId};
+use crate::spec::Spec;
+use crate::worker::{self, LoadCause, LoadFailure, Worker};
+
+pub(super) async fn drive(pool: Pool) {
+    loop {
+        let mut pass = pool.pass(None);
+        if pass.needs_machine {
+            let machine = pool.read_machine().await;
+            pass = pool.pass(Some(&machine));
+        }
+        let changed = pool.0.changed.notified();
+        match pass.wake {
+            Some(at) => drop(tokio::time::timeout_at(at, changed).await),
+            None => changed.await,
+        }
+    }
+}
+
+impl Pool {
+    fn pass(&self, machine: Option<&Machine>) -> Pass {
+        let mut state = self.0.state.lock();
+        let mut pass = state.schedule.advance(Instant::now(), machine);
+        for action in pass.actions.drain(..) {
+            match action {
+                Action::Grant { ticket, slot } => {
+                    let worker = state.running.get(&slot).and_then(|running| running.worker.clone());
+                    if let (Some(waiter), Some(worker)) = (state.waiters.remove(&ticket), worker) {
+                        let _ = waiter.reply.send(Ok((slot, worker)));
+                    }
+                }
+                Action::Refuse { ticket, error } => state.refuse(ticket, error),
+                Action::Start { slot, ticket } => {
+                    let entry = state.waiters.get(&ticket).map(|waiter| Arc::clone(&waiter.entry));
+                    if let Some(slot) = state.schedule.slot(slot) {
+                        let (spec, placement) = (Arc::clone(&slot.spec), slot.placement.clone());
+                        tokio::spawn(self.clone().supervise(slot.id, entry, spec, placement));
+                    }
+                }
+                Action::Stop { slot, why } => {
+                    if let Some(running) = state.running.get(&slot) {
+                        running.process.kill(format!("was stopped, because {why}"));
+                    }
+                }
+            }
+        }
+        pass
+    }
+
+    /// Also corrects each loaded worker's memory with what it holds now.
+    pub(super) async fn read_machine(&self) -> Machine {
+        let tenants: Vec<(SlotId, Tenant)> = {
+            let state = self.0.state.lock();
+            let tenant = |(id, running): (&SlotId, &Running)| {
+                let loaded = state.schedule.slot(*id).filter(|_| running.worker.is_some());
+                let assumed = loaded.map(|slot| slot.shares.clone()).unwrap_or_default();
+                (*id, Tenant { pid: running.process.pid, assumed })
+            };
+            state.running.iter().map(tenant).collect()
+        };
+        let (list, limit): (Vec<Tenant>, _) =
+            (tenants.iter().map(|(_, tenant)| tenant.clone()).collect(), self.0.settings.memory_limit);
+        let machine = crate::blocking(move || Machine::read(&list, limit)).await.unwrap_or_default();
+        let mut state = self.0.state.lock();
+        for (id, tenant) in tenants {
+            let slot = state.schedule.slot_mut(id).filter(|slot| slot.phase != Phase::Loading);
+            if let (Some(slot), Some(seen)) = (slot, machine.seen.get(&tenant.pid)) {
+                slot.observe(seen);
+            }
+        }
+        machine
+    }
+
+    async fn supervise(self, slot: SlotId, entry: Option<Arc<Entry>>, spec: Arc<Spec>, placement: Placement) {
+        let (model, started) = (&spec.name, Instant::now());
+        let forget_spec = || entry.iter().for_each(|entry| entry.forget_spec());
+        let worker = match self.load(slot, &spec, &placement).await {
+            Ok(worker) => Arc::new(worker),
+            Err(failure) => {
+                forget_spec();
+                self.change(|state| {
+                    if state.schedule.slot(slot).is_some_and(|slot| !slot.retired) {
+                        tracing::warn!(model, cause = ?failure.cause, reason = ?failure.error.message, "a load failed");
+                    }
+                    state.running.remove(&slot);
+                    for ticket in state.schedule.load_failed(slot, &failure, Instant::now()) {
+                        state.refuse(ticket, failure.error.clone());
+                    }
+                });
+                self.0.exits.send_replace(());
+                return;
+            }
+        };
+
+        let (process, context) = (worker.process.clone(), worker.handshake.context);
+        let pid = process.pid;
+        let seen = self.read_machine().await.seen.remove(&pid).unwrap_or_default();
+        let devices = placement.devices().join(",");
+        tracing::info!(model, pid, devices, context, "loaded in {:.2?}", started.elapsed());
+        for warning in placement.warnings.iter().chain(&worker.warnings()) {
+            tracing::warn!(model, "{warning}");
+        }
+        self.change(|state| {
+            state.running.entry(slot).and_modify(|running| running.worker = Some(worker));
+            state.schedule.loaded(slot, &seen, Instant::now());
+        });
+
+        let death = process.death().await;
+        let asked = self.change(|state| {
+            state.stopping || state.schedule.slot(slot).is_some_and(|slot| slot.phase == Phase::Stopping)
+        });
+        if asked {
+            tracing::info!(model, pid, "the worker {}", death.reason);
+            forget_spec();
+        } else {
+            tracing::warn!(model, pid, log = ?death.log, "the worker {}", death.reason);
+        }
+        self.exited(slot);
+    }
+
+    async fn load(&self, slot: SlotId, spec: &Spec, placement: &Placement) -> Result<Worker, LoadFailure> {
+        let started =
+            worker::spawn(spec, placement).map_err(|error| LoadFailure { error, cause: LoadCause::Final })?;
+        self.change(|state| {
+            // It may have been called off since the schedule asked for it.
+            if state.stopping || state.schedule.slot(slot).is_none_or(|slot| slot.phase == Phase::Stopping) {
+                started.0.kill("was stopped");
+            }
+            state.running.insert(slot, Running { process: started.0.clone(), worker: None });
+        });
+        Worker::load(started, spec, placement, &self.0.settings).await
+    }
+}
+
+impl State {
+    fn refuse(&mut self, ticket: TicketId, error: Error) {
+        if let Some(waiter) = self.waiters.remove(&ticket) {
+            waiter.entry.forget_spec();
+            let _ = waiter.reply.send(Err(error));
+        }
+    }
+}

@@ -1,0 +1,185 @@
+//! Leases on real workers. The schedule decides, and the pool does what it says.
+
+mod driver;
+mod report;
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use drover_chat::{Error, ErrorKind};
+use parking_lot::Mutex;
+use tokio::sync::{Notify, oneshot, watch};
+use tokio::time::Instant;
+
+use crate::catalog::Entry;
+use crate::config::{FleetSettings, KeepAlive};
+use crate::schedule::{Claim, Need, Schedule, SlotId, TicketId};
+use crate::worker::{Process, Worker};
+pub use report::WorkerInfo;
+
+#[derive(Clone)]
+pub(crate) struct Pool(Arc<Shared>);
+
+struct Shared {
+    settings: FleetSettings,
+    state: Mutex<State>,
+    /// Asks the driver for another pass.
+    changed: Notify,
+    /// Ticks whenever a worker has gone.
+    exits: watch::Sender<()>,
+}
+
+#[derive(Default)]
+struct State {
+    schedule: Schedule,
+    waiters: HashMap<TicketId, Waiter>,
+    running: HashMap<SlotId, Running>,
+    stopping: bool,
+}
+
+type Granted = Result<(SlotId, Arc<Worker>), Error>;
+
+struct Waiter {
+    entry: Arc<Entry>,
+    reply: oneshot::Sender<Granted>,
+}
+
+struct Running {
+    process: Process,
+    /// Once it has loaded.
+    worker: Option<Arc<Worker>>,
+}
+
+pub(crate) struct Want {
+    pub need: Need,
+    /// Used when the model has no `keep_alive` of its own.
+    pub keep_alive: Option<KeepAlive>,
+    pub prefixes: Vec<u64>,
+    pub resumed: bool,
+}
+
+/// While this is held, the worker is not evicted.
+pub(crate) struct Lease {
+    pub worker: Arc<Worker>,
+    slot: SlotId,
+    ticket: Ticket,
+}
+
+/// Dropping it ends the wait or the lease.
+struct Ticket {
+    pool: Pool,
+    id: TicketId,
+}
+
+impl Pool {
+    pub fn new(settings: FleetSettings) -> Self {
+        let (state, changed, exits) = Default::default();
+        let pool = Self(Arc::new(Shared { settings, state, changed, exits }));
+        tokio::spawn(driver::drive(pool.clone()));
+        pool
+    }
+
+    /// Waits for a worker of the model, and starts one if need be.
+    pub async fn lease(&self, entry: &Arc<Entry>, want: Want) -> Result<Lease, Error> {
+        let settings = &self.0.settings;
+        let preloaded = entry.config.preload.then_some(KeepAlive::Forever);
+        let claim = Claim {
+            spec: entry.spec().await?,
+            need: want.need,
+            keep_alive: entry
+                .config
+                .keep_alive
+                .or(want.keep_alive)
+                .or(preloaded)
+                .unwrap_or(settings.keep_alive),
+            prefixes: want.prefixes,
+            resumed: want.resumed,
+        };
+        let (reply, granted) = oneshot::channel();
+        let id = self.change(|state| {
+            if state.stopping {
+                return Err(stopping());
+            }
+            let id = state.schedule.enqueue(claim, settings.max_queue)?;
+            state.waiters.insert(id, Waiter { entry: Arc::clone(entry), reply });
+            Ok(id)
+        })?;
+        let ticket = Ticket { pool: self.clone(), id };
+        let (slot, worker) = granted.await.map_err(|_| stopping())??;
+        Ok(Lease { worker, slot, ticket })
+    }
+
+    pub async fn unload(&self, model: &str) -> usize {
+        let slots = self.change(|state| state.schedule.retire(Some(model)));
+        self.gone(&slots).await;
+        slots.len()
+    }
+
+    pub async fn shutdown(&self) {
+        let slots = self.change(|state| {
+            state.stopping = true;
+            state.waiters.clear();
+            state.running.values().for_each(|running| running.process.kill("was stopped with the service"));
+            state.schedule.retire(None)
+        });
+        self.gone(&slots).await;
+    }
+
+    async fn gone(&self, slots: &[SlotId]) {
+        let mut exits = self.0.exits.subscribe();
+        while slots.iter().any(|slot| self.0.state.lock().schedule.slot(*slot).is_some()) {
+            let _ = exits.changed().await;
+        }
+    }
+
+    fn exited(&self, slot: SlotId) {
+        self.change(|state| {
+            state.running.remove(&slot);
+            state.schedule.exited(slot, Instant::now());
+        });
+        self.0.exits.send_replace(());
+    }
+
+    fn change<T>(&self, change: impl FnOnce(&mut State) -> T) -> T {
+        let result = change(&mut self.0.state.lock());
+        self.0.changed.notify_one();
+        result
+    }
+}
+
+impl Want {
+    pub fn new(need: Need) -> Self {
+        Self { need, keep_alive: None, prefixes: Vec::new(), resumed: false }
+    }
+}
+
+impl Lease {
+    /// The worker has produced tokens for this lease. With `share`, others may join one that was alone.
+    pub fn made_progress(&self, share: bool) {
+        self.ticket.pool.change(|state| {
+            state.schedule.made_progress(self.slot);
+            if share {
+                state.schedule.share(self.ticket.id);
+            }
+        });
+    }
+
+    /// Says that the process has ended, so that the holder's next lease cannot be on the same worker.
+    pub fn worker_died(self) {
+        self.ticket.pool.exited(self.slot);
+    }
+}
+
+impl Drop for Ticket {
+    fn drop(&mut self) {
+        self.pool.change(|state| {
+            state.waiters.remove(&self.id);
+            state.schedule.release(self.id, Instant::now());
+        });
+    }
+}
+
+fn stopping() -> Error {
+    Error::new(ErrorKind::Unavailable, "the service is stopping")
+        .hint("send the request again once it is back")
+}

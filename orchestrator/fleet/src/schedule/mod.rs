@@ -1,0 +1,226 @@
+//! Who gets which worker, and when workers start and stop, as a state machine without I/O or a clock.
+//!
+//! Tickets are served in order. One that needs memory holds back later loads, and the workers in its way
+//! take no later turns, so nobody starves. A new worker is safe from that for a few times as long as it
+//! took to load, so two models that cannot fit together do not swap on every turn.
+
+mod loading;
+mod slot;
+#[cfg(test)]
+mod tests;
+
+use std::collections::{HashMap, HashSet, VecDeque};
+use std::sync::Arc;
+
+use drover_chat::{Error, ErrorKind};
+use tokio::time::Instant;
+
+use crate::config::KeepAlive;
+use crate::machine::Machine;
+use crate::spec::Spec;
+use loading::Health;
+pub(crate) use slot::{Phase, Slot};
+
+pub(crate) type TicketId = u64;
+pub(crate) type SlotId = u64;
+
+#[derive(Default)]
+pub(crate) struct Schedule {
+    pub slots: Vec<Slot>,
+    queue: VecDeque<Ticket>,
+    health: HashMap<String, Health>,
+    last_id: u64,
+}
+
+/// A claim on a worker of one model. It becomes a lease once granted.
+#[derive(Clone, Debug)]
+pub(crate) struct Claim {
+    pub spec: Arc<Spec>,
+    pub need: Need,
+    pub keep_alive: KeepAlive,
+    /// A hash of each prefix of the conversation, shortest first.
+    pub prefixes: Vec<u64>,
+    /// It lost its worker, so it goes first and is never turned away.
+    pub resumed: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Need {
+    /// A place in the batch.
+    Turn,
+    /// A worker to itself, to show whether it is what kills workers.
+    Alone,
+    /// No place in the batch.
+    Tokenizer,
+    /// Every replica that fits, loaded.
+    Loaded,
+}
+
+struct Ticket {
+    id: TicketId,
+    claim: Claim,
+}
+
+#[derive(Debug)]
+pub(crate) enum Action {
+    Grant { ticket: TicketId, slot: SlotId },
+    Refuse { ticket: TicketId, error: Error },
+    Start { slot: SlotId, ticket: TicketId },
+    Stop { slot: SlotId, why: &'static str },
+}
+
+/// What one pass over the queue decided.
+#[derive(Debug, Default)]
+pub(crate) struct Pass {
+    pub actions: Vec<Action>,
+    /// When to look again if nothing else happens.
+    pub wake: Option<Instant>,
+    /// The pass stopped at a load. Read the machine and call again.
+    pub needs_machine: bool,
+    /// An earlier ticket waits for memory, which later ones must not take.
+    memory_is_claimed: bool,
+}
+
+impl Schedule {
+    pub fn enqueue(&mut self, claim: Claim, max_queue: usize) -> Result<TicketId, Error> {
+        if !claim.resumed && self.queue.len() >= max_queue && self.would_wait(&claim, max_queue) {
+            return Err(Error::new(
+                ErrorKind::Overloaded,
+                format!("the queue is full: {max_queue} requests are waiting"),
+            )
+            .hint("try again shortly, or raise the model's `parallel` or `[fleet] max_queue`"));
+        }
+        let id = self.next_id();
+        let at = if claim.resumed {
+            self.queue.iter().take_while(|t| t.claim.resumed).count()
+        } else {
+            self.queue.len()
+        };
+        self.queue.insert(at, Ticket { id, claim });
+        Ok(id)
+    }
+
+    /// Whether the claim would be one waiter too many. Tickets that the next pass will grant do not count.
+    fn would_wait(&self, claim: &Claim, max_queue: usize) -> bool {
+        let mut places: HashMap<&str, usize> = HashMap::new();
+        for slot in self.slots.iter().filter(|slot| slot.is_open() && !slot.draining) {
+            *places.entry(&slot.spec.name).or_default() += slot.free_places();
+        }
+        let mut waits = |claim: &Claim| match places.get_mut(claim.spec.name.as_str()) {
+            Some(free @ 1..) => {
+                *free -= 1;
+                false
+            }
+            _ => true,
+        };
+        let waiting = self.queue.iter().filter(|ticket| waits(&ticket.claim)).count();
+        waits(claim) && waiting >= max_queue
+    }
+
+    /// Ends a wait or a lease.
+    pub fn release(&mut self, ticket: TicketId, now: Instant) {
+        self.queue.retain(|waiting| waiting.id != ticket);
+        self.slots.iter_mut().for_each(|slot| slot.release(ticket, now));
+    }
+
+    /// Lets others join a lease that was alone.
+    pub fn share(&mut self, ticket: TicketId) {
+        self.slots.iter_mut().for_each(|slot| slot.share(ticket));
+    }
+
+    /// The model's workers take no more turns, and stop when idle. `None` means every model.
+    pub fn retire(&mut self, model: Option<&str>) -> Vec<SlotId> {
+        let chosen = self.slots.iter_mut().filter(|slot| model.is_none_or(|name| name == slot.spec.name));
+        let retire = |slot: &mut Slot| {
+            slot.retired = true;
+            slot.id
+        };
+        chosen.map(retire).collect()
+    }
+
+    pub fn slot(&self, id: SlotId) -> Option<&Slot> {
+        self.slots.iter().find(|slot| slot.id == id)
+    }
+
+    pub fn slot_mut(&mut self, id: SlotId) -> Option<&mut Slot> {
+        self.slots.iter_mut().find(|slot| slot.id == id)
+    }
+
+    pub fn advance(&mut self, now: Instant, machine: Option<&Machine>) -> Pass {
+        let mut pass = Pass::default();
+        self.slots.iter_mut().for_each(|slot| slot.draining = false);
+        // Models with a waiting turn, which later turns must not overtake.
+        let mut held: HashSet<String> = HashSet::new();
+        let mut waiting = VecDeque::new();
+        while let Some(ticket) = self.queue.pop_front() {
+            if pass.needs_machine || !self.serve(&ticket, &mut held, now, machine, &mut pass) {
+                waiting.push_back(ticket);
+            }
+        }
+        self.queue = waiting;
+        if !pass.needs_machine {
+            self.expire(now, &mut pass);
+        }
+        pass
+    }
+
+    /// Whether the ticket was granted or refused.
+    fn serve(
+        &mut self,
+        ticket: &Ticket,
+        held: &mut HashSet<String>,
+        now: Instant,
+        machine: Option<&Machine>,
+        pass: &mut Pass,
+    ) -> bool {
+        let (claim, name) = (&ticket.claim, &ticket.claim.spec.name);
+        if let Err(error) = self.provide(ticket, now, machine, pass) {
+            pass.actions.push(Action::Refuse { ticket: ticket.id, error });
+            return true;
+        }
+        let in_batch = matches!(claim.need, Need::Turn | Need::Alone);
+        let loading =
+            || self.slots.iter().any(|slot| slot.spec.name == *name && slot.phase == Phase::Loading);
+        if pass.needs_machine
+            || (in_batch && held.contains(name))
+            || (claim.need == Need::Loaded && loading())
+        {
+            return false;
+        }
+        let open = self.slots.iter_mut().filter(|slot| slot.spec.name == *name && slot.admits(claim.need));
+        match open.max_by_key(|slot| slot.appeal(&claim.prefixes)) {
+            Some(slot) => {
+                slot.grant(ticket.id, claim, now);
+                pass.actions.push(Action::Grant { ticket: ticket.id, slot: slot.id });
+                true
+            }
+            None => {
+                held.extend(in_batch.then(|| name.clone()));
+                false
+            }
+        }
+    }
+
+    fn expire(&mut self, now: Instant, pass: &mut Pass) {
+        for slot in self.slots.iter_mut().filter(|slot| slot.phase != Phase::Stopping && slot.is_idle()) {
+            let wanted = self.queue.iter().any(|ticket| ticket.claim.spec.name == slot.spec.name);
+            match slot.expires() {
+                _ if slot.retired => slot.stop("it was unloaded", pass),
+                Some(at) if at > now => pass.wake_at(at),
+                Some(_) if !wanted => slot.stop("it was idle", pass),
+                _ => {}
+            }
+        }
+    }
+
+    fn next_id(&mut self) -> u64 {
+        self.last_id += 1;
+        self.last_id
+    }
+}
+
+impl Pass {
+    fn wake_at(&mut self, at: Instant) {
+        self.wake = Some(self.wake.map_or(at, |earlier| earlier.min(at)));
+    }
+}

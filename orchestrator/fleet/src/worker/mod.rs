@@ -1,0 +1,195 @@
+//! One worker, from its start to its handshake.
+
+mod process;
+pub(crate) mod program;
+mod watchdog;
+
+use std::os::unix::net::UnixStream;
+use std::time::Duration;
+
+use drover_chat::{Error, ErrorKind, Template, TemplateSource};
+use drover_proto::MAX_MESSAGE_BYTES;
+use drover_proto::worker::worker_client::WorkerClient;
+use drover_proto::worker::{Handshake, LoadRequest, StatusRequest};
+use hyper_util::rt::TokioIo;
+use tonic::transport::{Channel, Endpoint};
+use tonic::{Code, Status};
+
+use crate::config::FleetSettings;
+use crate::placement::Placement;
+use crate::spec::Spec;
+pub(crate) use process::{Death, Process};
+
+pub(crate) type Client = WorkerClient<Channel>;
+
+/// How long a worker whose call failed gets to finish dying, before we ask whether it is well.
+const DYING: Duration = Duration::from_millis(500);
+
+/// A worker that has loaded its model.
+pub(crate) struct Worker {
+    pub process: Process,
+    pub client: Client,
+    pub handshake: Handshake,
+    /// A model without a usable template can still continue a raw prompt.
+    pub template: Result<Template, Error>,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct LoadFailure {
+    pub error: Error,
+    pub cause: LoadCause,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum LoadCause {
+    OutOfMemory,
+    /// It died without giving a reason, so another try may work.
+    Crash,
+    /// Another try would end the same way.
+    Final,
+}
+
+pub(crate) fn spawn(spec: &Spec, placement: &Placement) -> Result<(Process, UnixStream), Error> {
+    let uuids: Vec<&str> = placement.gpus.iter().map(|gpu| gpu.uuid.as_str()).collect();
+    Process::spawn(&spec.program, &spec.name, &uuids.join(","))
+}
+
+impl Worker {
+    /// On failure the process has ended, and its memory is free.
+    pub async fn load(
+        (process, socket): (Process, UnixStream),
+        spec: &Spec,
+        placement: &Placement,
+        settings: &FleetSettings,
+    ) -> Result<Self, LoadFailure> {
+        let loading = async {
+            let mut client = connect(socket).await.map_err(|error| Status::unavailable(error.to_string()))?;
+            tokio::spawn(watchdog::watch(process.clone(), client.clone(), settings.stall_timeout));
+            let handshake = client.load(load_request(spec, placement)).await?.into_inner();
+            Ok::<_, Status>((client, handshake))
+        };
+        let failure = |cause, problem: String, hint: &str| {
+            let kind =
+                if cause == LoadCause::OutOfMemory { ErrorKind::NoRoom } else { ErrorKind::LoadFailed };
+            let error =
+                Error::new(kind, format!("model '{}' failed to load: {problem}", spec.name)).hint(hint);
+            LoadFailure { error, cause }
+        };
+        let Ok(loaded) = tokio::time::timeout(settings.load_timeout, loading).await else {
+            process.kill(format!("took over {}", humantime::format_duration(settings.load_timeout)));
+            let hint = "raise `[fleet] load_timeout` if the disk is slow";
+            return Err(failure(LoadCause::Final, process.death().await.report(), hint));
+        };
+        let status = match loaded {
+            Ok((client, handshake)) => {
+                let source = template_source(spec, &handshake);
+                let template = crate::blocking(move || Template::new(source)).await.flatten();
+                return Ok(Self { process, client, handshake, template });
+            }
+            Err(status) => status,
+        };
+
+        const MEMORY: &str = "free some memory, or choose a smaller quantization or `context`";
+        const FILES: &str =
+            "check the model's files and its config; DROVER_LOG=debug shows the worker's whole log";
+        if is_broken_connection(&status) {
+            let death = end(&process, "closed its connection").await;
+            return Err(match death.killed_from_outside {
+                true => failure(LoadCause::OutOfMemory, death.report(), MEMORY),
+                false => failure(LoadCause::Crash, death.report(), FILES),
+            });
+        }
+        process.kill("could not load the model");
+        let (log, reason) = (process.death().await.log, status.message());
+        let problem =
+            if log.is_empty() { reason.to_owned() } else { format!("{reason}\nIts log ends:\n{log}") };
+        Err(match status.code() {
+            Code::ResourceExhausted => failure(LoadCause::OutOfMemory, problem, MEMORY),
+            _ => failure(LoadCause::Final, problem, FILES),
+        })
+    }
+
+    /// After a call has failed: how the worker died, or `None` if it lives on.
+    pub async fn died(&self, status: &Status) -> Option<Death> {
+        if !is_broken_connection(status) {
+            if let Ok(death) = tokio::time::timeout(DYING, self.process.death()).await {
+                return Some(death);
+            }
+            if self.client.clone().status(StatusRequest {}).await.is_ok() {
+                return None;
+            }
+        }
+        Some(end(&self.process, "closed its connection").await)
+    }
+
+    pub fn warnings(&self) -> Vec<String> {
+        let template = match &self.template {
+            Ok(template) => template.warnings().to_vec(),
+            Err(_) if self.handshake.embedding_dimensions > 0 => Vec::new(),
+            Err(error) => vec![error.to_string()],
+        };
+        self.handshake.warnings.iter().cloned().chain(template).collect()
+    }
+}
+
+/// A status that the worker itself sent has no source.
+fn is_broken_connection(status: &Status) -> bool {
+    std::error::Error::source(status).is_some()
+        || matches!(status.code(), Code::Unavailable | Code::Cancelled)
+}
+
+/// Lets a dying process give its own exit status, and kills one that lingers.
+async fn end(process: &Process, reason: &str) -> Death {
+    if tokio::time::timeout(DYING * 4, process.death()).await.is_err() {
+        process.kill(reason);
+    }
+    process.death().await
+}
+
+async fn connect(socket: UnixStream) -> Result<Client, Box<dyn std::error::Error + Send + Sync>> {
+    socket.set_nonblocking(true)?;
+    let mut socket = Some(tokio::net::UnixStream::from_std(socket)?);
+    let connector = tower::service_fn(move |_| {
+        std::future::ready(socket.take().map(TokioIo::new).ok_or("the worker's connection has closed"))
+    });
+    let channel = Endpoint::from_static("http://worker").connect_with_connector(connector).await?;
+    Ok(WorkerClient::new(channel).max_decoding_message_size(MAX_MESSAGE_BYTES))
+}
+
+fn load_request(spec: &Spec, placement: &Placement) -> LoadRequest {
+    let config = &spec.config;
+    let on_gpus: u32 = placement.gpus.iter().map(|gpu| gpu.layers).sum();
+    let gpu_layers = if placement.cpu_layers > 0 { Some(on_gpus) } else { config.gpu_layers };
+    let last = placement.gpus.len().saturating_sub(1);
+    // llama.cpp counts the output head as one more layer, the last.
+    let split =
+        placement.gpus.iter().enumerate().map(|(at, gpu)| (gpu.layers + u32::from(at == last)) as f32);
+    LoadRequest {
+        path: spec.path.to_string_lossy().into_owned(),
+        adapter: config.adapter.as_ref().map(|path| path.to_string_lossy().into_owned()),
+        embeds: spec.shape.embeds,
+        context: placement.context,
+        cache_tokens: placement.cache_tokens,
+        parallel: config.parallel(),
+        threads: config.threads.unwrap_or(0),
+        gpus: if placement.metal { 1 } else { placement.gpus.len() as u32 },
+        gpu_layers: gpu_layers.filter(|layers| *layers > 0).map(|layers| layers.saturating_add(1)),
+        tensor_split: if last > 0 { split.collect() } else { Vec::new() },
+        cache_type: config.cache_type.map(|kind| kind.to_string()).unwrap_or_default(),
+        cpu_moe: config.cpu_moe,
+        speculation: config.speculation,
+        flash_attention: config.flash_attention,
+    }
+}
+
+fn template_source(spec: &Spec, handshake: &Handshake) -> TemplateSource {
+    TemplateSource {
+        templates: match &spec.template {
+            Some(own) => [("default".to_owned(), own.clone())].into(),
+            None => handshake.chat_templates.clone(),
+        },
+        special_tokens: handshake.special_tokens.clone(),
+        reserved: handshake.reserved.iter().map(|token| (token.text.clone(), token.id)).collect(),
+        tool_format: spec.config.tool_format,
+    }
+}

@@ -1,0 +1,106 @@
+//! Finding a worker's program, and asking it what it can run.
+
+use std::path::{Path, PathBuf};
+use std::process::Stdio;
+use std::time::Duration;
+
+use drover_chat::{Error, ErrorKind};
+use drover_shared::Format;
+use tokio::process::Command;
+
+use crate::spec::Accelerator;
+
+const PROBE_TIMEOUT: Duration = Duration::from_secs(60);
+
+/// A worker gets only these variables, by prefix, so that it holds no keys.
+const PASSED_ON: &[&str] = &[
+    "PATH",
+    "HOME",
+    "TMPDIR",
+    "DROVER_LOG",
+    "RUST_",
+    "LD_",
+    "DYLD_",
+    "CUDA_",
+    "NVIDIA_",
+    "GGML_",
+    "LLAMA_",
+    "OMP_",
+    "GOMP_",
+    "RAYON_",
+    "MLX_",
+];
+const NEVER_PASSED_ON: &[&str] = &["KEY", "TOKEN", "SECRET", "PASSWORD"];
+
+const NEEDS_CUDA: &str = "it was built for CUDA: install NVIDIA's driver and put the toolkit's libraries on \
+    LD_LIBRARY_PATH, or build for the CPU with `make build CUDA=0`";
+
+pub(crate) fn find(folder: &Path, format: Format, own: Option<&Path>) -> Result<PathBuf, Error> {
+    let program = own.map_or_else(|| folder.join(format!("drover-worker-{format}")), Path::to_owned);
+    if program.is_file() {
+        return Ok(program);
+    }
+    let hint = match (own, format) {
+        (Some(_), _) => "correct the model's `worker`",
+        (None, Format::Mlx) => {
+            "build it with `make build MLX=1`, use a GGUF build of the model, or for unquantized weights \
+             set `backend = \"safetensors\"`"
+        }
+        (None, _) => "`make build` puts the workers beside `drover`; keep them together when you copy it",
+    };
+    let message = format!("the {format} worker is missing: there is no {}", program.display());
+    Err(Error::new(ErrorKind::LoadFailed, message).hint(hint))
+}
+
+/// The accelerator that the program was built for. Fails if it cannot run `architecture`.
+pub(crate) async fn probe(
+    program: &Path,
+    model: &str,
+    architecture: Option<&str>,
+) -> Result<Option<Accelerator>, Error> {
+    #[derive(serde::Deserialize)]
+    struct Answer {
+        accelerator: Option<Accelerator>,
+        unsupported: Option<String>,
+    }
+
+    let mut command = command(program);
+    command.arg("--probe").args(architecture).stdin(Stdio::null());
+    let output = match tokio::time::timeout(PROBE_TIMEOUT, command.output()).await {
+        Ok(output) => output.map_err(|error| cannot_run(program, &error))?,
+        Err(_) => return Err(cannot_run(program, &"it did not answer")),
+    };
+    match serde_json::from_slice(&output.stdout) {
+        Ok(Answer { accelerator, unsupported: None }) => Ok(accelerator),
+        Ok(Answer { unsupported: Some(reason), .. }) => {
+            Err(Error::new(ErrorKind::LoadFailed, format!("model '{model}' is not supported: {reason}"))
+                .hint("choose another model or another build of it; GGUF covers the most architectures"))
+        }
+        // A missing shared library shows here.
+        Err(_) => {
+            let said = String::from_utf8_lossy(&output.stderr);
+            let said: String = said.trim().chars().take(2000).collect();
+            let error = cannot_run(program, &format!("{} {said}", output.status).trim_end());
+            let needs_cuda =
+                ["libcuda", "libcublas", "libcurand", "libnvrtc"].iter().any(|name| said.contains(name));
+            Err(if needs_cuda { error.hint(NEEDS_CUDA) } else { error })
+        }
+    }
+}
+
+pub(super) fn command(program: &Path) -> Command {
+    let passed = std::env::vars_os().filter(|(name, _)| {
+        let name = name.to_string_lossy();
+        PASSED_ON.iter().any(|prefix| name.starts_with(prefix))
+            && !NEVER_PASSED_ON.iter().any(|word| name.contains(word))
+    });
+    let mut command = Command::new(program);
+    // In a group of its own, Ctrl-C at the terminal does not reach it.
+    command.env_clear().envs(passed).process_group(0).kill_on_drop(true);
+    command
+}
+
+pub(super) fn cannot_run(program: &Path, cause: &dyn std::fmt::Display) -> Error {
+    Error::new(ErrorKind::LoadFailed, format!("the worker {} cannot run: {cause}", program.display()))
+        .hint("build it again on this machine with `make build`, and check that it is executable")
+}

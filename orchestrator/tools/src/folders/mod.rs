@@ -1,0 +1,149 @@
+//! Where a response's tools work: a scratch folder, a session's folder, or the request's `workdir`.
+
+mod remove;
+mod store;
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Duration;
+
+use drover_agent::Scope;
+use drover_chat::{Error, ErrorKind};
+use sha2::{Digest, Sha256};
+use tokio::sync::OnceCell;
+use tokio_util::task::{AbortOnDropHandle, TaskTracker};
+
+use crate::ToolsConfig;
+use crate::arguments::blocking;
+use store::{Lease, Store};
+
+const SWEEP_PERIOD: Duration = Duration::from_secs(60);
+/// How long shutting down waits for folders to go. A later sweep takes any that are left.
+const CLOSE_TIME: Duration = Duration::from_secs(5);
+
+pub struct Folders {
+    store: Arc<Store>,
+    /// `[tools] write`.
+    roots: Arc<[PathBuf]>,
+    removals: TaskTracker,
+    _sweeper: AbortOnDropHandle<()>,
+}
+
+impl Folders {
+    pub fn new(state_dir: &Path, config: &ToolsConfig) -> Self {
+        let store = Arc::new(Store::new(state_dir.join("tools"), config.session_idle));
+        let period = config.session_idle.clamp(Duration::from_secs(1), SWEEP_PERIOD);
+        let swept = store.clone();
+        let sweeper = tokio::spawn(async move {
+            loop {
+                let store = swept.clone();
+                let _ = tokio::task::spawn_blocking(move || store.sweep()).await;
+                tokio::time::sleep(period).await;
+            }
+        });
+        let (roots, removals) = (config.write.as_slice().into(), TaskTracker::new());
+        Self { store, roots, removals, _sweeper: AbortOnDropHandle::new(sweeper) }
+    }
+
+    /// Checks the scope. No folder is made until a tool needs one.
+    pub async fn workspace(&self, scope: &Scope) -> Result<Workspace, Error> {
+        let session = scope.session_id.as_deref().filter(|id| !id.is_empty());
+        let session = session.map(|id| session_name(&scope.caller.0, id));
+        let (store, roots, name) = (self.store.clone(), self.roots.clone(), session.clone());
+        let workdir = scope.workdir.clone().filter(|path| !path.is_empty());
+        let (workdir, lease) = tokio::task::spawn_blocking(move || {
+            let workdir = workdir.map(|path| check_workdir(&path, &roots, store.root())).transpose()?;
+            // Any request keeps its session alive, even one that calls no tool.
+            Ok::<_, Error>((workdir, name.and_then(|name| store.resume(&name))))
+        })
+        .await
+        .map_err(|error| Error::new(ErrorKind::Internal, error.to_string()))??;
+        let (store, removals) = (self.store.clone(), self.removals.clone());
+        Ok(Workspace { store, removals, session, workdir, lease: OnceCell::new_with(lease) })
+    }
+
+    pub async fn warnings(&self) -> Vec<String> {
+        let mut warnings = Vec::new();
+        for root in self.roots.iter() {
+            if let Err(error) = tokio::fs::metadata(root).await {
+                let root = root.display();
+                warnings
+                    .push(format!("{root} in [tools] write cannot be used: {error}; create it or remove it"));
+            }
+        }
+        warnings
+    }
+
+    pub async fn close(&self) {
+        self.removals.close();
+        let _ = tokio::time::timeout(CLOSE_TIME, self.removals.wait()).await;
+    }
+}
+
+/// One response's folders. Dropping it removes a scratch folder, and starts a session's idle time.
+pub struct Workspace {
+    store: Arc<Store>,
+    removals: TaskTracker,
+    session: Option<String>,
+    workdir: Option<PathBuf>,
+    lease: OnceCell<Lease>,
+}
+
+/// Real paths, without symlinks.
+pub struct Paths {
+    pub work: PathBuf,
+    pub temp: PathBuf,
+}
+
+impl Workspace {
+    pub async fn paths(&self) -> Result<Paths, String> {
+        let make = || {
+            let (store, session) = (self.store.clone(), self.session.clone());
+            blocking(move || {
+                store.lease(session.as_deref()).map_err(|error| {
+                    let root = store.root().display();
+                    format!("cannot make a work folder in {root}: {error}; check [server] state_dir")
+                })
+            })
+        };
+        let lease = self.lease.get_or_try_init(make).await?;
+        Ok(Paths { work: self.workdir.clone().unwrap_or_else(|| lease.work()), temp: lease.temp() })
+    }
+}
+
+impl Drop for Workspace {
+    fn drop(&mut self) {
+        if let (Some(lease), Ok(runtime)) = (self.lease.take(), tokio::runtime::Handle::try_current()) {
+            self.removals.spawn_blocking_on(move || drop(lease), &runtime);
+        }
+    }
+}
+
+/// A digest, so that an id is never a path and one key cannot name another's session.
+fn session_name(caller: &str, id: &str) -> String {
+    let digest = Sha256::new().chain_update(Sha256::digest(caller)).chain_update(id).finalize();
+    hex::encode(&digest[..16])
+}
+
+fn check_workdir(text: &str, roots: &[PathBuf], private: &Path) -> Result<PathBuf, Error> {
+    let invalid = |problem: &str| Error::invalid("workdir", format!("workdir {text:?} {problem}"));
+    let path = Path::new(text);
+    if text.len() > 4096 {
+        return Err(Error::invalid("workdir", "workdir is longer than 4096 bytes"));
+    }
+    if !path.is_absolute() {
+        return Err(invalid("is not an absolute path").hint("give the folder's whole path on the server"));
+    }
+    // Judge the nearest folder that exists first, so that errors tell nothing about other places.
+    let nearest = path.ancestors().find_map(|path| path.canonicalize().ok()).unwrap_or_default();
+    let inside = |root: &Path| root.canonicalize().is_ok_and(|root| nearest.starts_with(root));
+    if inside(private) || !roots.iter().any(|root| inside(root)) {
+        let hint = "add the folder, or one above it, to `write` under [tools] in the service's config";
+        return Err(invalid("is not under any folder in [tools] write").hint(hint));
+    }
+    match path.canonicalize() {
+        Ok(real) if real == nearest && real.is_dir() => Ok(real),
+        Ok(_) => Err(invalid("is not a folder")),
+        Err(error) => Err(invalid(&format!("cannot be used: {error}")).hint("create the folder first")),
+    }
+}

@@ -1,0 +1,166 @@
+//! Scratch and session folders on disk, which several Drover processes may share.
+//!
+//! A folder in use carries a shared `flock`, which the kernel drops if its holder dies. A sweep takes only
+//! folders that it can lock alone. A session's modification time says when it was last used.
+
+use std::fs::{self, DirBuilder, File};
+use std::io;
+use std::os::unix::fs::{DirBuilderExt, MetadataExt};
+use std::path::{Path, PathBuf};
+use std::time::{Duration, SystemTime};
+
+use super::remove::remove_tree;
+
+const SCRATCH: &str = "scratch-";
+const SESSION: &str = "session-";
+
+pub struct Store {
+    root: PathBuf,
+    idle: Duration,
+}
+
+/// Keeps a folder from being swept. Dropping it may block.
+pub struct Lease {
+    path: PathBuf,
+    lock: File,
+    is_session: bool,
+}
+
+impl Store {
+    pub fn new(root: PathBuf, idle: Duration) -> Self {
+        Self { root, idle }
+    }
+
+    pub fn root(&self) -> &Path {
+        &self.root
+    }
+
+    /// The session's folder, or a new scratch one.
+    pub fn lease(&self, session: Option<&str>) -> io::Result<Lease> {
+        let mut private = DirBuilder::new();
+        private.recursive(true).mode(0o700).create(&self.root)?;
+        let name = session.map_or_else(scratch_name, |name| format!("{SESSION}{name}"));
+        let path = self.root.canonicalize()?.join(name);
+        loop {
+            private.create(&path)?;
+            // A sweep may take the folder before we hold it.
+            let lock = match File::open(&path) {
+                Err(error) if error.kind() == io::ErrorKind::NotFound => continue,
+                opened => opened?,
+            };
+            lock.lock_shared()?;
+            if is_at(&lock, &path) {
+                let lease = Lease { path, lock, is_session: session.is_some() };
+                private.create(lease.work())?;
+                private.create(lease.temp())?;
+                return Ok(lease);
+            }
+        }
+    }
+
+    /// The session's folder, if it has one that has not expired.
+    pub fn resume(&self, session: &str) -> Option<Lease> {
+        let path = self.root.join(format!("{SESSION}{session}"));
+        self.retire(&path, self.idle);
+        path.exists().then(|| self.lease(Some(session)).ok())?
+    }
+
+    /// Removes expired sessions, and the scratch folders of processes that died.
+    pub fn sweep(&self) {
+        for entry in fs::read_dir(&self.root).into_iter().flatten().flatten() {
+            match entry.file_name().to_str() {
+                Some(name) if name.starts_with(SESSION) => self.retire(&entry.path(), self.idle),
+                Some(name) if name.starts_with(SCRATCH) => self.retire(&entry.path(), Duration::ZERO),
+                _ => {}
+            }
+        }
+    }
+
+    /// Removes a folder that nobody holds, if it has been idle for so long.
+    fn retire(&self, path: &Path, idle: Duration) {
+        let Ok(lock) = File::open(path) else { return };
+        let expired = || {
+            let used = lock.metadata().and_then(|metadata| metadata.modified());
+            used.is_ok_and(|used| used.elapsed().unwrap_or_default() >= idle)
+        };
+        // Renaming frees the session's name at once, however long the removal takes.
+        let doomed = self.root.join(scratch_name());
+        if lock.try_lock().is_ok() && expired() && is_at(&lock, path) && fs::rename(path, &doomed).is_ok() {
+            remove(&doomed);
+        }
+    }
+}
+
+impl Lease {
+    pub fn work(&self) -> PathBuf {
+        self.path.join("work")
+    }
+
+    pub fn temp(&self) -> PathBuf {
+        self.path.join("home")
+    }
+}
+
+impl Drop for Lease {
+    fn drop(&mut self) {
+        if self.is_session {
+            let _ = self.lock.set_modified(SystemTime::now());
+        } else {
+            remove(&self.path);
+        }
+    }
+}
+
+fn remove(path: &Path) {
+    if let Err(error) = remove_tree(path) {
+        tracing::warn!(path = %path.display(), %error, "could not remove a work folder");
+    }
+}
+
+fn scratch_name() -> String {
+    format!("{SCRATCH}{}", uuid::Uuid::new_v4().simple())
+}
+
+fn is_at(file: &File, path: &Path) -> bool {
+    matches!((file.metadata(), fs::symlink_metadata(path)), (Ok(a), Ok(b)) if a.ino() == b.ino())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const HOUR: Duration = Duration::from_secs(3600);
+
+    fn age(folder: &Path) {
+        File::open(folder).unwrap().set_modified(SystemTime::now() - 2 * HOUR).unwrap();
+    }
+
+    #[test]
+    fn a_sweep_spares_what_another_process_holds() {
+        let root = tempfile::tempdir().unwrap();
+        let [ours, theirs] = [(); 2].map(|()| Store::new(root.path().into(), HOUR));
+        let held = [theirs.lease(None).unwrap(), theirs.lease(Some("busy")).unwrap()];
+        held.iter().for_each(|lease| age(&lease.path));
+        let abandoned = root.path().join("scratch-of-a-crash/work");
+        fs::create_dir_all(&abandoned).unwrap();
+
+        ours.sweep();
+        assert!(held.iter().all(|lease| lease.work().exists()));
+        assert_eq!(fs::read_dir(root.path()).unwrap().count(), 2);
+    }
+
+    #[test]
+    fn a_session_lasts_until_it_has_been_idle() {
+        let root = tempfile::tempdir().unwrap();
+        let store = Store::new(root.path().into(), HOUR);
+        assert!(store.resume("one").is_none());
+        let folder = store.lease(Some("one")).unwrap().path.clone();
+        assert_eq!(fs::metadata(&folder).unwrap().mode() & 0o777, 0o700);
+
+        store.sweep();
+        assert!(store.resume("one").is_some());
+        age(&folder);
+        assert!(store.resume("one").is_none());
+        assert_eq!(fs::read_dir(root.path()).unwrap().count(), 0);
+    }
+}

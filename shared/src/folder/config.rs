@@ -1,0 +1,154 @@
+//! `config.json`, in the spellings of old and new `transformers` releases.
+
+use serde_json::Value;
+
+use super::fields::Fields;
+use super::{Rope, defaults};
+use crate::shape::{product, sum};
+use crate::{DEFAULT_CONTEXT, Format, MAX_LAYERS, Problem, read};
+
+/// The text model that a config describes. Whether an engine can run it is for that engine to say.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Config {
+    /// The `model_type`, such as `llama`.
+    pub architecture: String,
+    pub format: Format,
+    pub layers: Vec<Mixer>,
+    pub width: u32,
+    /// This and the next four are zero where the config has no such thing.
+    pub feed_forward_width: u32,
+    pub heads: u32,
+    pub key_value_heads: u32,
+    pub head_width: u32,
+    pub vocabulary: u32,
+    /// What latent attention caches for a token, in place of keys and values.
+    pub latent_width: Option<u32>,
+    /// Numbers in a recurrent layer's state.
+    pub state_width: u64,
+    pub trained_context: u32,
+    pub rope: Rope,
+    pub norm_epsilon: f64,
+    pub activation: String,
+    /// Unset means the architecture's own default.
+    pub tied_embeddings: Option<bool>,
+    /// The language model's keys, for what only some families have.
+    pub(super) text: Value,
+}
+
+/// How one layer mixes tokens.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Mixer {
+    Full,
+    Sliding { window: u32 },
+    Recurrent,
+}
+
+impl Config {
+    pub fn parse(text: &str) -> Result<Self, Problem> {
+        let json = read::parse_object(text)?;
+        let outer = Fields(&json);
+        let architecture = outer
+            .text("model_type")
+            .ok_or_else(|| Problem::NotAModel("its config.json has no `model_type`".into()))?;
+        let format = format(outer)?;
+        // A multimodal checkpoint nests its language model.
+        let text = defaults::filled(outer.get("text_config").unwrap_or(&json), architecture);
+        let fields = Fields(&text);
+
+        let required = |keys: &[&str]| {
+            let reason = || format!("its config.json, of type `{architecture}`, has no `{}`", keys[0]);
+            fields.size(keys)?.filter(|&size| size > 0).ok_or_else(|| Problem::NotAModel(reason()))
+        };
+        let count = required(&["num_hidden_layers", "n_layer", "n_layers", "num_layers"])?;
+        if count > MAX_LAYERS {
+            return Err(Problem::BadConfig(format!(
+                "it claims {count} layers, and the limit is {MAX_LAYERS}"
+            )));
+        }
+        let width = required(&["hidden_size", "n_embd", "d_model", "dim"])?;
+        let heads = fields.size(&["num_attention_heads", "n_head", "n_heads", "num_heads"])?.unwrap_or(0);
+        let rotated = fields.size(&["qk_rope_head_dim"])?.unwrap_or(0);
+        let context =
+            fields.size(&["max_position_embeddings", "n_positions", "max_seq_len", "seq_length"])?;
+        let context = context.filter(|&tokens| tokens > 0).unwrap_or(DEFAULT_CONTEXT);
+        let rope = Rope::parse(fields, context)?;
+        let activation = ["hidden_activation", "hidden_act"].iter().find_map(|key| fields.text(key));
+
+        Ok(Self {
+            architecture: architecture.to_owned(),
+            format,
+            layers: mixers(fields, architecture, count, heads)?,
+            width,
+            // A few architectures list one width for each layer.
+            feed_forward_width: fields.size(&["intermediate_size"]).ok().flatten().unwrap_or(0),
+            heads,
+            key_value_heads: fields.size(&["num_key_value_heads", "num_kv_heads"])?.unwrap_or(heads),
+            head_width: fields.size(&["head_dim"])?.or(width.checked_div(heads)).unwrap_or(0),
+            vocabulary: fields.size(&["vocab_size"])?.or(outer.size(&["vocab_size"])?).unwrap_or(0),
+            latent_width: fields.size(&["kv_lora_rank"])?.map(|rank| rank + rotated),
+            state_width: state_width(fields, width)?,
+            trained_context: rope.context(context),
+            rope,
+            norm_epsilon: fields.positive(&["rms_norm_eps", "layer_norm_eps", "norm_eps"])?.unwrap_or(1e-6),
+            activation: activation.unwrap_or("silu").to_owned(),
+            tied_embeddings: fields.flag("tie_word_embeddings")?.or(outer.flag("tie_word_embeddings")?),
+            text,
+        })
+    }
+}
+
+fn format(fields: Fields) -> Result<Format, Problem> {
+    if let Some(mlx) = fields.get("quantization").filter(|mlx| mlx.get("bits").is_some()) {
+        // A layer may have settings of its own.
+        let tables = std::iter::once(mlx).chain(mlx.as_object().into_iter().flat_map(|keys| keys.values()));
+        return match tables.filter_map(|table| Fields(table).text("mode")).find(|mode| *mode != "affine") {
+            Some(mode) => Err(Problem::Quantization(format!("MLX's `{mode}` mode"))),
+            None => Ok(Format::Mlx),
+        };
+    }
+    let nested = || fields.get("text_config").and_then(|text| Fields(text).get("quantization_config"));
+    let Some(scheme) = fields.get("quantization_config").or_else(nested).map(Fields) else {
+        return Ok(Format::Safetensors);
+    };
+    let method = scheme.text("quant_method").or(scheme.text("quant_algo")).unwrap_or("an unnamed method");
+    let is_acronym = ["awq", "gptq", "fp8", "mxfp4", "hqq", "exl2", "exl3"].contains(&method);
+    Err(Problem::Quantization(if is_acronym { method.to_uppercase() } else { method.to_owned() }))
+}
+
+fn mixers(fields: Fields, architecture: &str, count: u32, heads: u32) -> Result<Vec<Mixer>, Problem> {
+    let window = fields.size(&["sliding_window"])?.filter(|&tokens| tokens > 0);
+    let enabled = fields.flag("use_sliding_window")?;
+    let sliding =
+        window.filter(|_| enabled != Some(false)).map_or(Mixer::Full, |window| Mixer::Sliding { window });
+    let listed = fields.get("layer_types").and_then(Value::as_array);
+
+    // Before `layer_types`, each family said it in its own way.
+    let first_sliding = fields.size(&["max_window_layers"])?.unwrap_or(0);
+    let period = fields.get("sliding_window_pattern").and_then(Value::as_u64).unwrap_or(match architecture {
+        "gemma2" => 2,
+        "gemma3" | "gemma3_text" => 6,
+        _ => 0,
+    });
+    let attention_period = fields.size(&["full_attention_interval"])?.unwrap_or(1);
+    let mixer = |index: u32| match listed.and_then(|kinds| kinds.get(index as usize)?.as_str()) {
+        Some("sliding_attention") => sliding,
+        Some("linear_attention" | "mamba" | "conv") => Mixer::Recurrent,
+        Some(_) => Mixer::Full,
+        None if heads == 0 || !(index + 1).is_multiple_of(attention_period) => Mixer::Recurrent,
+        None if index < first_sliding || u64::from(index + 1).is_multiple_of(period) => Mixer::Full,
+        None => sliding,
+    };
+    Ok((0..count).map(mixer).collect())
+}
+
+fn state_width(fields: Fields, width: u32) -> Result<u64, Problem> {
+    let size = |keys: &[&str]| Ok::<_, Problem>(fields.size(keys)?.map_or(0, u64::from));
+    let delta_net = product([
+        size(&["linear_num_value_heads"])?,
+        size(&["linear_key_head_dim"])?,
+        size(&["linear_value_head_dim"])?,
+    ]);
+    let state = size(&["mamba_d_state", "ssm_state_size", "state_size"])?;
+    let mamba = product([width.into(), size(&["mamba_expand", "expand"])?.max(1), state]);
+    Ok(sum([delta_net, mamba, product([width.into(), size(&["conv_L_cache"])?])]))
+}

@@ -1,0 +1,88 @@
+"""Claude Code and Codex each finish a tool round, with the settings that docs/clients.md gives."""
+
+import os
+import re
+import subprocess
+
+import pytest
+
+from harness import ROOT
+
+from .dialects import KEY
+from .scripts import NOTE
+
+MANUAL = (ROOT / "docs/clients.md").read_text()
+
+pytestmark = pytest.mark.skipif(
+    "DROVER_TEST_AGENTS" not in os.environ,
+    reason="DROVER_TEST_AGENTS does not name the folder that holds `claude` and `codex`",
+)
+
+
+@pytest.fixture
+def run(service, tmp_path):
+    """Runs a command in a project of one file, with a scratch home and the manual's settings."""
+
+    url = service.http
+
+    def block(language, containing):
+        blocks = re.findall(rf"```{language}\n(.*?)```", MANUAL, re.DOTALL)
+        return next(text for text in blocks if containing in text).replace("http://127.0.0.1:7430", url)
+
+    home, project = tmp_path / "home", tmp_path / "project"
+    (home / ".codex").mkdir(parents=True)
+    (home / ".codex/config.toml").write_text(block("toml", "model_providers"))
+    project.mkdir()
+    (project / "note.txt").write_text(f"{NOTE}\n")
+    environment = dict(re.findall(r"export (\w+)=(\S+)", block("sh", "ANTHROPIC_BASE_URL"))) | {
+        "HOME": str(home),
+        "PATH": os.environ["DROVER_TEST_AGENTS"] + os.pathsep + os.environ["PATH"],
+        "ANTHROPIC_AUTH_TOKEN": KEY,
+        "DROVER_API_KEY": KEY,
+        # Anything meant for another host ends at this service, which refuses it.
+        "HTTPS_PROXY": url,
+        "HTTP_PROXY": url,
+        "NO_PROXY": "127.0.0.1",
+    }
+
+    def run(*command):
+        done = subprocess.run(
+            command,
+            cwd=project,
+            env=environment,
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            text=True,
+            timeout=180,
+            check=False,
+        )
+        assert done.returncode == 0, done.stdout + done.stderr
+        return done.stdout.strip()
+
+    return run
+
+
+def test_claude_code_reads_a_file(run, prompts):
+    assert run("claude", "-p", "[claude] What is in note.txt?") == f"The note says {NOTE}."
+    first, second = prompts("coder", "[claude]")
+    assert second.startswith(first), "the second turn should find the whole first one in the cache"
+
+
+def test_claude_code_loads_a_deferred_tool(run, prompts):
+    assert run("claude", "-p", "[deferred] Find the notebook tool.") == "Found."
+    first, second = prompts("coder", "[deferred]")
+    assert ['"name": "NotebookEdit"' in prompt for prompt in (first, second)] == [False, True]
+
+
+def test_codex_runs_a_command(run, prompts):
+    assert (
+        run("codex", "exec", "--skip-git-repo-check", "[codex] What is in note.txt?")
+        == f"The note says {NOTE}."
+    )
+    first, second = prompts("coder", "[codex]")
+    assert second.startswith(first), "the second turn should find the whole first one in the cache"
+
+
+def test_codex_under_one_of_its_own_model_names_calls_a_custom_tool(run):
+    command = ["codex", "exec", "--skip-git-repo-check", "--model", "gpt-6.3-astra"]
+    assert run(*command, "[code mode] What is in note.txt?") == f"The note says {NOTE}."

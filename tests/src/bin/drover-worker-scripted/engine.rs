@@ -1,0 +1,273 @@
+//! The scripted engine. It keeps a real record of each sequence, so a runtime that mixes them up gets wrong text.
+
+use std::fs::{self, OpenOptions};
+use std::hash::{DefaultHasher, Hash, Hasher};
+use std::io::Write;
+use std::path::{Path, PathBuf};
+use std::rc::Rc;
+use std::sync::Arc;
+use std::thread::sleep;
+use std::time::Duration;
+
+use drover_runtime::{
+    About, Batch, Cuts, Engine, EngineError, Forks, Limits, LoadRequest, Loaded, PieceKind, Probe,
+    SamplingDefaults, SeqId, Token,
+};
+use memchr::memmem::find;
+use serde_json::{Value, json};
+
+use crate::faults;
+use crate::reply::Reply;
+use crate::script::{self, Bytes, Rule, Script, Times};
+use crate::tokenizer::Greedy;
+
+pub struct Scripted {
+    script: Script,
+    path: String,
+    tokenizer: Arc<Greedy>,
+    limits: Limits,
+    sequences: Vec<Sequence>,
+    /// Each cell holds a clone, so the count of clones is the cache's use.
+    pool: Rc<()>,
+    logits: Vec<Vec<f32>>,
+}
+
+#[derive(Default)]
+struct Sequence {
+    cells: Vec<Rc<Cell>>,
+    text: Vec<u8>,
+    shortest_cut: usize,
+    /// Its last change was a step that gave logits.
+    decoding: bool,
+}
+
+#[derive(Clone)]
+struct Cell {
+    token: Token,
+    /// Of the sequence up to and with this token.
+    hash: u64,
+    text_len: usize,
+    _pool: Rc<()>,
+}
+
+impl Engine for Scripted {
+    const BACKEND: &'static str = "scripted";
+
+    fn probe(_: Option<&str>) -> Probe {
+        Probe::default()
+    }
+
+    fn load(request: &LoadRequest) -> Result<Loaded<Self>, EngineError> {
+        let LoadRequest { path, context, cache_tokens, parallel, gpus, .. } = request;
+        let invalid =
+            |error: &dyn std::error::Error| EngineError::Invalid(format!("cannot read {path}: {error}"));
+        let source = fs::read(path).map_err(|error| invalid(&error))?;
+        let mut script: Script = serde_json::from_slice(&source).map_err(|error| invalid(&error))?;
+        script.rules.push(Rule { reply: Bytes(b"OK.".to_vec()), ..Rule::default() });
+        record(path, &script.record_loads, || {
+            let pid = std::process::id();
+            json!({"pid": pid, "context": context, "cache_tokens": cache_tokens, "parallel": parallel, "gpus": gpus})
+        });
+        sleep(Duration::from_millis(script.load_ms));
+        if let Some(reason) = script.fail_load {
+            return Err(EngineError::Invalid(reason));
+        }
+        let shortages = match script.out_of_memory {
+            Times::Always(always) => u64::MAX * u64::from(always),
+            Times::First(times) => times,
+        };
+        if shortages > 0 && faults::is_among_first(shortages, &format!("{path}.out-of-memory")) {
+            return Err(EngineError::OutOfMemory("the script says so".into()));
+        }
+
+        let (limits, about) = (limits(&script, request), about(&script));
+        let tokenizer = Arc::new(Greedy::new(&script));
+        let engine = Self {
+            script,
+            path: path.clone(),
+            tokenizer: tokenizer.clone(),
+            limits,
+            sequences: (0..limits.sequences).map(|_| Sequence::default()).collect(),
+            pool: Rc::new(()),
+            logits: Vec::new(),
+        };
+        Ok(Loaded { engine, tokenizer, limits, about })
+    }
+
+    fn step(&mut self, batch: &Batch) -> Result<(), EngineError> {
+        assert!(
+            (1..=self.limits.batch_tokens).contains(&batch.tokens.len()),
+            "the batch is empty or too large"
+        );
+        self.check_room(batch.tokens.len())?;
+        sleep(Duration::from_millis(self.script.step_ms));
+        let size = || json!({"sequences": batch.chunks.len(), "tokens": batch.tokens.len()});
+        record(&self.path, &self.script.record_steps, size);
+        self.logits.clear();
+        for (chunk, tokens) in batch.iter() {
+            assert_eq!(chunk.position, self.sequences[chunk.seq].cells.len(), "a chunk is out of place");
+            assert!(chunk.position + chunk.len <= self.limits.context, "a sequence is beyond the context");
+            assert!(chunk.outputs <= 1 + self.limits.draft_tokens, "a chunk has too many guesses");
+            let (silent, outputs) = tokens.split_at(chunk.len - chunk.outputs);
+            let ends_prompt = !self.sequences[chunk.seq].decoding
+                || !silent.is_empty() && !self.stays_in_reply(chunk.seq, tokens);
+            for &token in silent {
+                self.append(chunk.seq, token);
+            }
+            let sequence = &mut self.sequences[chunk.seq];
+            sequence.decoding = !outputs.is_empty();
+            if outputs.is_empty() {
+                faults::strike(&self.script.faults, &self.path, &sequence.text, None)?;
+            }
+            for (index, &token) in outputs.iter().enumerate() {
+                let hash = self.append(chunk.seq, token);
+                if ends_prompt && index == 0 {
+                    record(&self.path, &self.script.record, || self.describe(chunk.seq));
+                }
+                self.logits.push(self.next_logits(chunk.seq, hash)?);
+            }
+        }
+        Ok(())
+    }
+
+    fn logits(&self, row: usize) -> &[f32] {
+        &self.logits[row]
+    }
+
+    fn truncate(&mut self, seq: SeqId, len: usize) -> Result<(), EngineError> {
+        self.sequences[seq] = self.prefix(seq, len, Rc::clone);
+        Ok(())
+    }
+
+    fn fork(&mut self, from: SeqId, to: SeqId, len: usize) -> Result<(), EngineError> {
+        assert!(self.sequences[to].cells.is_empty(), "a fork's target is in use");
+        self.sequences[to] = match self.limits.forks {
+            Forks::Share => self.prefix(from, len, Rc::clone),
+            Forks::Copy => {
+                self.check_room(len).map(|()| self.prefix(from, len, |cell| Rc::new(Cell::clone(cell))))?
+            }
+            Forks::Never => panic!("this engine cannot fork"),
+        };
+        Ok(())
+    }
+
+    fn free(&mut self, seq: SeqId) {
+        self.sequences[seq] = Sequence::default();
+    }
+
+    fn shortest_cut(&self, seq: SeqId) -> usize {
+        self.sequences[seq].shortest_cut
+    }
+}
+
+impl Scripted {
+    /// Returns the sequence's new hash.
+    fn append(&mut self, seq: SeqId, token: Token) -> u64 {
+        let sequence = &mut self.sequences[seq];
+        let mut hasher = DefaultHasher::new();
+        (sequence.cells.last().map(|cell| cell.hash), token).hash(&mut hasher);
+        let hash = hasher.finish();
+        sequence.text.extend(self.tokenizer.bytes(token));
+        sequence.cells.push(Rc::new(Cell {
+            token,
+            hash,
+            text_len: sequence.text.len(),
+            _pool: self.pool.clone(),
+        }));
+        let rewind = self.script.rewind.unwrap_or(usize::MAX);
+        sequence.shortest_cut = sequence.shortest_cut.max(sequence.cells.len().saturating_sub(rewind));
+        hash
+    }
+
+    /// Tells tokens that a grammar forced from a new prompt, which would open another reply.
+    fn stays_in_reply(&self, seq: SeqId, tokens: &[Token]) -> bool {
+        let added: Vec<u8> = tokens.iter().flat_map(|&token| self.tokenizer.bytes(token)).copied().collect();
+        let opens_reply = |text: &[u8]| find(text, self.script.reply_after.as_bytes()).is_some();
+        opens_reply(&self.sequences[seq].text) && !opens_reply(&added)
+    }
+
+    fn next_logits(&self, seq: SeqId, hash: u64) -> Result<Vec<f32>, EngineError> {
+        let text = &self.sequences[seq].text;
+        let reply =
+            Reply::find(&self.script, text).ok_or_else(|| EngineError::Failed("no rule holds".into()))?;
+        let mut logits = reply.logits(&self.tokenizer, hash);
+        if faults::strike(&self.script.faults, &self.path, text, Some(reply.output))? {
+            logits.fill(f32::NAN);
+        }
+        Ok(logits)
+    }
+
+    fn prefix(&self, seq: SeqId, len: usize, keep: impl Fn(&Rc<Cell>) -> Rc<Cell>) -> Sequence {
+        let Sequence { cells, text, shortest_cut, .. } = &self.sequences[seq];
+        assert!(len > 0 && len >= *shortest_cut, "a sequence cannot be cut to {len}");
+        Sequence {
+            cells: cells[..len].iter().map(keep).collect(),
+            text: text[..cells[len - 1].text_len].to_vec(),
+            shortest_cut: *shortest_cut,
+            decoding: false,
+        }
+    }
+
+    fn check_room(&self, tokens: usize) -> Result<(), EngineError> {
+        let needed = Rc::strong_count(&self.pool) - 1 + tokens;
+        assert!(needed <= self.limits.cache_tokens, "{needed} tokens are over the cache's budget");
+        if self.script.real_cache_tokens.is_some_and(|real| needed > real) {
+            Err(EngineError::CacheFull)
+        } else {
+            Ok(())
+        }
+    }
+
+    fn describe(&self, seq: SeqId) -> Value {
+        let Sequence { cells, text, .. } = &self.sequences[seq];
+        let pieces = cells.iter().map(|cell| &self.tokenizer.pieces[cell.token as usize]);
+        let reserved =
+            pieces.filter(|it| it.kind != PieceKind::Text).map(|it| String::from_utf8_lossy(&it.bytes));
+        json!({"prompt": String::from_utf8_lossy(text), "reserved": reserved.collect::<Vec<_>>()})
+    }
+}
+
+fn limits(script: &Script, request: &LoadRequest) -> Limits {
+    let usual = Limits::new(request, script.context);
+    Limits {
+        sequences: script.sequences.unwrap_or(usual.sequences),
+        batch_tokens: script.batch_tokens.unwrap_or(usual.batch_tokens),
+        draft_tokens: script.draft_tokens,
+        forks: match script.forks {
+            script::Forks::Share => Forks::Share,
+            script::Forks::Copy => Forks::Copy,
+            script::Forks::Never => Forks::Never,
+        },
+        cuts: if script.rewind.is_some() { Cuts::Limited } else { Cuts::Anywhere },
+        ..usual
+    }
+}
+
+fn about(script: &Script) -> About {
+    let script::Sampling { temperature, top_k, top_p, min_p, repetition_penalty } = script.sampling;
+    let tokens = [("bos_token", script.start_token.as_ref()), ("eos_token", script.end_tokens.first())];
+    About {
+        nudge_by_default: script.nudge_by_default,
+        chat_templates: script
+            .chat_template
+            .iter()
+            .map(|source| ("default".to_owned(), source.clone()))
+            .collect(),
+        special_tokens: tokens
+            .into_iter()
+            .filter_map(|(name, text)| Some((name.to_owned(), text?.clone())))
+            .collect(),
+        sampling: SamplingDefaults { temperature, top_k, top_p, min_p, repetition_penalty },
+        warnings: script.warnings.clone(),
+    }
+}
+
+/// Appends a line, in one write so that replicas' lines do not mix.
+fn record(script_path: &str, file: &Option<PathBuf>, line: impl FnOnce() -> Value) {
+    let Some(file) = file else { return };
+    let path = Path::new(script_path).with_file_name("").join(file);
+    let opened = OpenOptions::new().create(true).append(true).open(&path);
+    if let Err(error) = opened.and_then(|mut file| file.write_all(format!("{}\n", line()).as_bytes())) {
+        panic!("cannot record to {}: {error}", path.display());
+    }
+}

@@ -1,0 +1,157 @@
+//! One suite for all three engines, through their real binaries and the tiny models in `tests/models`.
+//!
+//! With `DROVER_TEST_GPUS=N`, every worker loads onto that many GPUs, or fails. `make test-gpu` sets it.
+
+mod caches;
+mod families;
+mod memory;
+mod nudge;
+mod refusals;
+mod restart;
+
+use std::path::{Path, PathBuf};
+
+use drover_proto::worker::{GenerateRequest, LoadRequest, Sampling, TokenLogprobs};
+use drover_tests::worker::{Worker, binary, load_request, request};
+use tempfile::TempDir;
+
+use crate::gguf::tiny;
+
+/// How far a log probability may be off when all arithmetic is at 32 bits.
+const EXACT: f32 = 1e-3;
+/// When llama.cpp's cache and attention are at F16, summed in an order that depends on the batch.
+const HALF_CACHE: f32 = 0.02;
+/// When every activation is rounded to 16 bits.
+const HALF: f32 = 0.25;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Engine {
+    Gguf,
+    Safetensors,
+    Mlx,
+}
+
+/// A tiny model's files. Those of a GGUF model last as long as this does.
+struct Model {
+    engine: Engine,
+    path: PathBuf,
+    _folder: TempDir,
+}
+
+/// Declares a test for each `name: Engine, arguments;`, which awaits `check(engine, arguments)`.
+macro_rules! cases {
+    ($check:ident { $($name:ident: $engine:ident $(, $argument:expr)*;)* }) => {$(
+        #[tokio::test]
+        async fn $name() {
+            if Engine::$engine.is_under_test() {
+                $check(Engine::$engine $(, $argument)*).await;
+            }
+        }
+    )*};
+}
+use cases;
+
+impl Engine {
+    fn name(self) -> &'static str {
+        match self {
+            Self::Gguf => "gguf",
+            Self::Safetensors => "safetensors",
+            Self::Mlx => "mlx",
+        }
+    }
+
+    fn worker(self) -> String {
+        format!("drover-worker-{}", self.name())
+    }
+
+    /// `make test` sets `DROVER_TEST_MLX=1`, so that a missing MLX worker fails there.
+    fn is_under_test(self) -> bool {
+        let is_wanted = match std::env::var("DROVER_TEST_MLX") {
+            Ok(setting) => setting == "1",
+            Err(_) => binary("drover-worker-gguf").with_file_name(Self::Mlx.worker()).exists(),
+        };
+        let reason = match self {
+            Self::Mlx if !is_wanted => "the MLX worker was not built; `make test` builds it",
+            Self::Mlx if gpus() > 0 && !cfg!(target_os = "macos") => "MLX uses a GPU only on Apple silicon",
+            _ => return true,
+        };
+        eprintln!("skipped: {reason}");
+        false
+    }
+
+    /// On a Mac, the safetensors worker has only the CPU.
+    fn gpus(self) -> u32 {
+        if self == Self::Safetensors && cfg!(target_os = "macos") { 0 } else { gpus() }
+    }
+
+    /// For a model that is stored at 32 bits.
+    fn tolerance(self) -> f32 {
+        match self {
+            _ if self.gpus() > 0 => HALF,
+            Self::Gguf => HALF_CACHE,
+            Self::Safetensors | Self::Mlx => EXACT,
+        }
+    }
+
+    fn load_request(self, path: &Path) -> LoadRequest {
+        LoadRequest { gpus: self.gpus(), ..load_request(path) }
+    }
+
+    /// `name` is an architecture for GGUF, and a folder of `tests/models` for the others.
+    fn model(self, name: &str) -> Model {
+        let folder = TempDir::new().expect("a scratch folder");
+        let mut path = committed(name);
+        if self == Self::Gguf {
+            path = folder.path().join("tiny.gguf");
+            tiny::model(name).write(&path);
+        }
+        Model { engine: self, path, _folder: folder }
+    }
+}
+
+impl Model {
+    async fn start(&self) -> Worker {
+        // llama.cpp's flash attention sums at half precision, and drifts by more than the tolerance. Drover's does not.
+        let has_own_kernel = cfg!(target_arch = "x86_64") && gpus() == 0;
+        let flash_attention = (self.engine == Engine::Gguf && !has_own_kernel).then_some(false);
+        let request = LoadRequest { context: 1500, flash_attention, ..self.engine.load_request(&self.path) };
+        Worker::start(&self.engine.worker(), request).await.0
+    }
+}
+
+fn gpus() -> u32 {
+    std::env::var("DROVER_TEST_GPUS").map_or(0, |count| count.parse().expect("a number of GPUs"))
+}
+
+/// Found at run time, so that the built suite also runs in a copy of the repository.
+fn committed(name: &str) -> PathBuf {
+    let tests = std::env::var("CARGO_MANIFEST_DIR").unwrap_or_else(|_| env!("CARGO_MANIFEST_DIR").into());
+    Path::new(&tests).join("models").join(name)
+}
+
+/// A copy of a committed model's own files, to be changed.
+fn copy_of(name: &str) -> TempDir {
+    let copy = TempDir::new().expect("a scratch folder");
+    for file in ["config.json", "model.safetensors", "tokenizer.json"] {
+        std::fs::copy(committed(name).join(file), copy.path().join(file)).expect("a copy");
+    }
+    copy
+}
+
+/// Digits, which are a token each.
+fn digits(seed: u64, count: usize) -> String {
+    let mut random = fastrand::Rng::with_seed(seed);
+    (0..count).map(|_| random.digit(10)).collect()
+}
+
+/// Sampled, with log probabilities, and never ending early.
+pub fn noise(text: &str, max_tokens: u32) -> GenerateRequest {
+    let sampling = Sampling { logit_bias: [(2, -100.0)].into(), ..crate::seeded(1) };
+    GenerateRequest { sampling: Some(sampling), logprobs: Some(8), ..request(text, max_tokens) }
+}
+
+/// The largest difference between the likeliest tokens' log probabilities, rank by rank.
+pub fn distance(a: &TokenLogprobs, b: &TokenLogprobs) -> f32 {
+    let differences = a.top.iter().zip(&b.top).map(|(a, b)| (a.logprob - b.logprob).abs());
+    differences.max_by(f32::total_cmp).expect("log probabilities")
+}

@@ -1,0 +1,128 @@
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use drover_runtime::{About, Batch, Limits, LoadRequest, Loaded, SamplingDefaults};
+use drover_shared::Problem;
+use drover_shared::folder::{Chat, Config, Family, Generation, Model, Rope};
+
+use crate::error::{Result, invalid};
+use crate::source::{EMBEDDINGS, HEAD, mismatch};
+use crate::{FolderTokenizer, Source, Weight};
+
+/// A language model that the decoders can run. No weight has been read yet.
+pub struct Folder {
+    pub config: Config,
+    pub family: Family,
+    pub source: Source,
+    pub limits: Limits,
+    pub threads: usize,
+    path: PathBuf,
+    adapter: Option<PathBuf>,
+    chat: Chat,
+    generation: Generation,
+}
+
+/// A RoPE, worked out for one model and context.
+pub struct Rotation {
+    /// Each rotated pair's angle per position.
+    pub frequencies: Vec<f64>,
+    /// What the rotated numbers are multiplied by.
+    pub magnitude: f64,
+}
+
+impl Folder {
+    pub fn open(request: &LoadRequest) -> Result<Self> {
+        refuse_gguf_settings(request)?;
+        let (path, adapter) = (PathBuf::from(&request.path), request.adapter.as_ref().map(PathBuf::from));
+        let Model { config, weights } = Model::open(&path)?;
+        let family = Family::of(&config).map_err(|problem| problem.at(&path.join("config.json")))?;
+        let source = Source::new(weights, adapter.as_deref())?;
+        let count = family.layers.len();
+        if source.has(&format!("model.layers.{count}.input_layernorm.weight")) {
+            return Err(mismatch(&format!("the model has more layers than {count}")));
+        }
+        let folders = || std::iter::once(path.as_path()).chain(adapter.as_deref());
+        Ok(Self {
+            chat: Chat::read(folders())?,
+            generation: Generation::read(folders())?,
+            limits: Limits::new(request, config.trained_context as usize),
+            threads: request.threads.max(1) as usize,
+            config,
+            family,
+            source,
+            path,
+            adapter,
+        })
+    }
+
+    pub fn tokenizer(&self) -> Result<FolderTokenizer> {
+        let folders: Vec<&Path> =
+            std::iter::once(self.path.as_path()).chain(self.adapter.as_deref()).collect();
+        FolderTokenizer::open(&folders, &self.chat, &self.generation, self.config.vocabulary as usize)
+    }
+
+    pub fn embeddings(&self) -> Result<Weight> {
+        self.source.weight(EMBEDDINGS, &self.table_shape())
+    }
+
+    /// The output head, or `None` when the embeddings serve.
+    pub fn head(&self) -> Result<Option<Weight>> {
+        let source = &self.source;
+        let tied = self.config.tied_embeddings.unwrap_or(!source.has(HEAD));
+        // An adapter changes one of the two without the other.
+        let is_own = !tied || source.is_adapted(HEAD) || source.is_adapted(EMBEDDINGS);
+        let stored = if tied { EMBEDDINGS } else { HEAD };
+        is_own.then(|| source.tied_weight(HEAD, stored, &self.table_shape())).transpose()
+    }
+
+    /// Call this after loading the layers, whose shapes vouch for the width of a head.
+    pub fn rotation(&self, rope: &Rope) -> Result<Rotation> {
+        let frequencies =
+            rope.frequencies(rope.rotated(self.config.head_width as usize), self.limits.context);
+        let frequencies = frequencies.map_err(|name| Problem::Rope(name.into()).at(&self.path))?;
+        Ok(Rotation { frequencies, magnitude: rope.magnitude() })
+    }
+
+    pub fn loaded<E>(self, engine: E, tokenizer: FolderTokenizer) -> Loaded<E> {
+        let Generation { temperature, top_k, top_p, min_p, repetition_penalty, .. } = self.generation;
+        let (context, trained) = (self.limits.context, self.config.trained_context as usize);
+        let too_long = (context > trained).then(|| {
+            format!("the context is {context} tokens, but the model was trained on {trained}; expect nonsense past that")
+        });
+        let about = About {
+            nudge_by_default: false,
+            chat_templates: self.chat.templates.into_iter().collect(),
+            special_tokens: self.chat.special_tokens.into_iter().collect(),
+            sampling: SamplingDefaults { temperature, top_k, top_p, min_p, repetition_penalty },
+            warnings: too_long.into_iter().collect(),
+        };
+        Loaded { engine, tokenizer: Arc::new(tokenizer), limits: self.limits, about }
+    }
+
+    fn table_shape(&self) -> [usize; 2] {
+        [self.config.vocabulary as usize, self.config.width as usize]
+    }
+}
+
+/// Why `architecture` cannot be loaded and what would work, for a worker's probe.
+pub fn unsupported(architecture: &str) -> Option<String> {
+    Family::unsupported(architecture).map(|problem| format!("it {problem}; {}", problem.hint()))
+}
+
+/// The indices of the batch's tokens whose logits are wanted.
+pub fn output_rows(batch: &Batch) -> Vec<u32> {
+    let ends = batch.chunks.iter().map(|chunk| (chunk.offset + chunk.len, chunk.outputs));
+    ends.flat_map(|(end, outputs)| (end - outputs) as u32..end as u32).collect()
+}
+
+fn refuse_gguf_settings(request: &LoadRequest) -> Result<()> {
+    let settings = [
+        ("cache_type", !["", "f16"].contains(&request.cache_type.as_str())),
+        ("cpu_moe", request.cpu_moe),
+        ("gpu_layers", request.gpu_layers.is_some_and(|layers| layers > 0 || request.gpus > 0)),
+    ];
+    match settings.iter().find(|(_, is_set)| *is_set) {
+        Some((key, _)) => Err(invalid(format!("`{key}` works only for GGUF models; remove it"))),
+        None => Ok(()),
+    }
+}

@@ -1,0 +1,16 @@
+//! What the safetensors and MLX workers share: everything about a `transformers` folder but the arithmetic.
+//!
+//! [`Folder::open`] reads the configs and refuses what no decoder can run. Its [`Source`] then finds each tensor by
+//! name, whichever layout the checkpoint has, with what an adapter changes in it.
+#![forbid(unsafe_code)]
+
+mod adapter;
+mod error;
+mod folder;
+mod source;
+mod tokenizer;
+
+pub use error::Error;
+pub use folder::{Folder, Rotation, output_rows, unsupported};
+pub use source::{LowRank, Quantized, Source, Weight, mismatch, read_into};
+pub use tokenizer::FolderTokenizer;

@@ -1,0 +1,147 @@
+//! Embedding models. llama.cpp pools as the file says.
+
+use std::num::NonZeroU32;
+use std::sync::Arc;
+
+use drover_runtime::{
+    AboutEmbedder, EMBEDDING_BATCH_TOKENS, Embedder, EngineError, InputTokenizer, LoadRequest,
+    LoadedEmbedder, Token, embedding_context,
+};
+use llama_cpp_2::context::LlamaContext;
+use llama_cpp_2::context::params::{LlamaContextParams, LlamaPoolingType};
+use llama_cpp_2::llama_batch::LlamaBatch;
+use llama_cpp_2::model::LlamaModel;
+use llama_cpp_2::token::LlamaToken;
+use llama_cpp_2::vocab::LlamaVocab;
+
+use crate::{load, log};
+
+const BATCH_INPUTS: usize = 64;
+
+struct GgufEmbedder {
+    context: LlamaContext<'static>,
+    batch: LlamaBatch<'static>,
+    batch_tokens: usize,
+}
+
+pub fn load(request: &LoadRequest) -> Result<LoadedEmbedder, EngineError> {
+    let backend = load::start()?;
+    // llama.cpp keeps pointers into the parameters, and the model serves until the process exits.
+    let parameters = Box::leak(Box::new(load::model_parameters(request)?));
+    let model = LlamaModel::load_from_file(&backend, &request.path, parameters)
+        .map_err(|_| log::explain("llama.cpp cannot load the model", EngineError::Invalid))?;
+    let model: &'static LlamaModel = Box::leak(Box::new(model));
+    let mut warnings = Vec::new();
+    let pooling = pooling(model)?.unwrap_or_else(|| {
+        warnings.push("the file states no pooling, so the tokens are averaged".to_owned());
+        LlamaPoolingType::Mean
+    });
+
+    let context = embedding_context(request.context, model.n_ctx_train(), model.n_ctx_train())?;
+    let longest_step = context.max(EMBEDDING_BATCH_TOKENS);
+    // Where the last token sums up those before it, a long input can be read in parts, with far less memory.
+    let is_causal = setting(model, "attention.causal").is_none_or(|causal| causal == "true");
+    let in_parts = is_causal && pooling == LlamaPoolingType::Last;
+    let batch_tokens = if in_parts { EMBEDDING_BATCH_TOKENS } else { longest_step };
+    // llama.cpp would cut recurrent sequences of unequal length into pieces, and pool only the last.
+    let batch_inputs = if model.is_recurrent() || model.is_hybrid() { 1 } else { BATCH_INPUTS };
+    let parameters = LlamaContextParams::default()
+        .with_embeddings(true)
+        .with_pooling_type(pooling)
+        .with_n_ctx(NonZeroU32::new(longest_step as u32))
+        .with_n_batch(batch_tokens as u32)
+        .with_n_ubatch(batch_tokens as u32)
+        .with_n_seq_max(batch_inputs as u32)
+        .with_n_threads(request.threads as i32)
+        .with_n_threads_batch(request.threads as i32)
+        .with_flash_attention_policy(load::flash_attention(request))
+        .with_kv_unified(true)
+        .with_no_perf(true);
+    log::forget();
+    let llama = model.new_context(&backend, parameters).map_err(|_| {
+        log::explain(&format!("llama.cpp cannot make room for {context} tokens"), EngineError::Invalid)
+    })?;
+    std::mem::forget(backend);
+    let batch = LlamaBatch::new(batch_tokens, 1);
+    Ok(LoadedEmbedder {
+        embedder: Box::new(GgufEmbedder { context: llama, batch, batch_tokens }),
+        tokenizer: Arc::new(PlainText(model.vocab())),
+        about: AboutEmbedder {
+            context,
+            batch_inputs,
+            vocabulary: model.vocab().n_tokens() as usize,
+            dimensions: model.n_embd_out() as usize,
+            // GGUF does not record this. llama.cpp's own server normalizes, and so does OpenAI.
+            normalize: true,
+            warnings,
+        },
+    })
+}
+
+fn setting(model: &LlamaModel, key: &str) -> Option<String> {
+    let architecture = model.meta_val_str("general.architecture").ok()?;
+    model.meta_val_str(&format!("{architecture}.{key}")).ok()
+}
+
+fn pooling(model: &LlamaModel) -> Result<Option<LlamaPoolingType>, EngineError> {
+    match setting(model, "pooling_type").and_then(|kind| kind.parse::<i32>().ok()).map(LlamaPoolingType::from)
+    {
+        Some(LlamaPoolingType::Rank) => Err(EngineError::Invalid(
+            "this is a reranker, which scores pairs of texts; use an embedding model".into(),
+        )),
+        Some(LlamaPoolingType::None | LlamaPoolingType::Unspecified) => Ok(None),
+        stated => Ok(stated),
+    }
+}
+
+impl Embedder for GgufEmbedder {
+    fn embed(
+        &mut self,
+        inputs: &[&[Token]],
+        still_wanted: &(dyn Fn() -> bool + Sync),
+    ) -> Result<Option<Vec<Vec<f32>>>, EngineError> {
+        self.context.clear_kv_cache();
+        self.batch.clear();
+        for (seq, tokens) in (0..).zip(inputs) {
+            for (position, &token) in (0..).zip(*tokens) {
+                // Only an input that runs alone, and may be read in parts, outgrows the batch.
+                if self.batch.n_tokens() as usize == self.batch_tokens {
+                    self.compute()?;
+                    if !still_wanted() {
+                        return Ok(None);
+                    }
+                }
+                self.batch.add(LlamaToken(token as i32), position, &[seq], true).map_err(failed)?;
+            }
+        }
+        self.compute()?;
+        let vector = |seq| self.context.embeddings_seq_ith(seq as i32).map(<[f32]>::to_vec).map_err(failed);
+        (0..inputs.len()).map(vector).collect::<Result<_, _>>().map(Some)
+    }
+}
+
+impl GgufEmbedder {
+    fn compute(&mut self) -> Result<(), EngineError> {
+        log::forget();
+        let decoded = self.context.decode(&mut self.batch);
+        decoded.map_err(|error| log::explain(&error.to_string(), EngineError::Failed))?;
+        self.context.synchronize();
+        self.batch.clear();
+        Ok(())
+    }
+}
+
+struct PlainText(LlamaVocab<'static>);
+
+impl InputTokenizer for PlainText {
+    fn encode(&self, text: &str, framed: bool) -> Result<Vec<Token>, EngineError> {
+        // With too little room llama.cpp tokenizes the text twice.
+        let mut tokens = Vec::with_capacity(text.len() + 8);
+        self.0.tokenize_into(text.as_bytes(), &mut tokens, framed, false);
+        Ok(tokens.iter().map(|token| token.0 as Token).collect())
+    }
+}
+
+fn failed(error: impl ToString) -> EngineError {
+    EngineError::Failed(error.to_string())
+}

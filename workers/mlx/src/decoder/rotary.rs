@@ -1,0 +1,35 @@
+use drover_folder::Rotation;
+use mlx_rs::{Array, fast};
+
+use crate::error::Result;
+
+pub struct Rotary {
+    /// Positions per radian, for each rotated pair.
+    periods: Array,
+    /// What each number of a head is multiplied by, unless that is one throughout.
+    magnitudes: Option<Array>,
+}
+
+impl Rotary {
+    pub fn new(rotation: &Rotation, head_width: usize) -> Self {
+        let periods: Vec<f32> =
+            rotation.frequencies.iter().map(|frequency| frequency.recip() as f32).collect();
+        let magnitudes = (rotation.magnitude != 1.0).then(|| {
+            let mut magnitudes = vec![rotation.magnitude as f32; 2 * periods.len()];
+            magnitudes.resize(head_width, 1.0);
+            Array::from_slice(&magnitudes, &[head_width as i32])
+        });
+        Self { periods: Array::from_slice(&periods, &[periods.len() as i32]), magnitudes }
+    }
+
+    /// Rotates `[tokens, heads, width]`. To MLX each token is a sequence of one, with an offset of its own.
+    pub fn rotate(&self, heads: &Array, positions: &Array) -> Result<Array> {
+        let mut alone = heads.expand_dims(2)?;
+        if let Some(magnitudes) = &self.magnitudes {
+            alone = alone.multiply(magnitudes.as_dtype(heads.dtype())?)?;
+        }
+        let width = 2 * self.periods.dim(0);
+        let rotated = fast::rope_dynamic(alone, width, false, None, 1.0, positions, &self.periods)?;
+        Ok(rotated.reshape(heads.shape())?)
+    }
+}

@@ -1,0 +1,82 @@
+use drover_folder::Folder;
+use drover_runtime::{Batch, Engine, EngineError, LoadRequest, Loaded, Probe, SeqId};
+use mlx_rs::{Device, memory};
+
+use crate::decoder::{Cache, Decoder};
+use crate::error::{Result, invalid};
+
+const HAS_METAL: bool = cfg!(target_os = "macos");
+
+/// Freed buffers that MLX may keep for reuse. Left alone, it keeps them until the machine's memory is full.
+const SPARE_BYTES: usize = 256 << 20;
+
+pub struct Mlx {
+    decoder: Decoder,
+    /// By sequence.
+    caches: Vec<Cache>,
+    /// The last step's rows, end to end.
+    logits: Vec<f32>,
+    vocabulary: usize,
+}
+
+impl Engine for Mlx {
+    const BACKEND: &'static str = "mlx";
+
+    fn probe(architecture: Option<&str>) -> Probe {
+        Probe {
+            accelerator: HAS_METAL.then_some("metal"),
+            unsupported: architecture.and_then(drover_folder::unsupported),
+        }
+    }
+
+    fn load(request: &LoadRequest) -> std::result::Result<Loaded<Self>, EngineError> {
+        Ok(load(request)?)
+    }
+
+    fn step(&mut self, batch: &Batch) -> std::result::Result<(), EngineError> {
+        self.logits = self.decoder.step(batch, &mut self.caches)?;
+        Ok(())
+    }
+
+    fn logits(&self, row: usize) -> &[f32] {
+        &self.logits[row * self.vocabulary..][..self.vocabulary]
+    }
+
+    fn truncate(&mut self, seq: SeqId, len: usize) -> std::result::Result<(), EngineError> {
+        Ok(self.caches[seq].truncate(len as i32)?)
+    }
+
+    fn fork(&mut self, from: SeqId, to: SeqId, len: usize) -> std::result::Result<(), EngineError> {
+        self.caches[to] = self.caches[from].fork(len as i32)?;
+        Ok(())
+    }
+
+    fn free(&mut self, seq: SeqId) {
+        self.caches[seq] = self.decoder.empty_cache();
+    }
+}
+
+fn load(request: &LoadRequest) -> Result<Loaded<Mlx>> {
+    let on_gpu = request.gpus > 0;
+    if on_gpu && !HAS_METAL {
+        return Err(invalid(
+            "the MLX worker uses a GPU only on Apple silicon; use a GGUF build of the model, \
+             or set `devices = []` to use the CPU",
+        ));
+    }
+    let folder = Folder::open(request)?;
+    let tokenizer = folder.tokenizer()?;
+    Device::set_default(&if on_gpu { Device::gpu() } else { Device::cpu() });
+    memory::set_cache_limit(SPARE_BYTES)?;
+    let decoder = Decoder::load(&folder, on_gpu)?;
+    memory::clear_cache()?;
+    if on_gpu {
+        // Keeps macOS from paging the weights out between requests. It refuses if they are most of its memory.
+        if let Err(error) = memory::set_wired_limit(memory::active_memory()? + SPARE_BYTES) {
+            tracing::warn!("the weights may be paged out: {}", error.what());
+        }
+    }
+    let caches = (0..folder.limits.sequences).map(|_| decoder.empty_cache()).collect();
+    let vocabulary = folder.config.vocabulary as usize;
+    Ok(folder.loaded(Mlx { decoder, caches, logits: Vec::new(), vocabulary }, tokenizer))
+}

@@ -1,0 +1,90 @@
+//! Serving a model that turns texts into vectors. It has no cache to manage and nothing to sample, so it takes
+//! the place of the scheduler: `intake` tokenizes a request on other threads, and `queue` batches its inputs.
+
+mod intake;
+mod queue;
+
+use std::sync::{Arc, mpsc};
+
+pub(crate) use self::intake::Intake;
+use crate::engine::{Engine, EngineError, Token};
+use crate::service::{Load, Ready};
+use crate::status::Gauges;
+
+/// The tokens of one step, unless a single input is longer.
+pub const EMBEDDING_BATCH_TOKENS: usize = 512;
+
+/// An embedding model, on the engine's thread.
+pub trait Embedder {
+    /// One pooled vector for each input, not yet normalized. No input is empty.
+    ///
+    /// Long work calls `still_wanted` between its parts, which shows progress, and gives `None` once that is false.
+    fn embed(
+        &mut self,
+        inputs: &[&[Token]],
+        still_wanted: &(dyn Fn() -> bool + Sync),
+    ) -> Result<Option<Vec<Vec<f32>>>, EngineError>;
+}
+
+/// An embedding model's tokenizer, which other threads use.
+pub trait InputTokenizer: Send + Sync {
+    /// Reads the spelling of a control token as plain text. With `framed`, adds the tokens that the model wants
+    /// around every input, such as `[CLS]` and `[SEP]`.
+    fn encode(&self, text: &str, framed: bool) -> Result<Vec<Token>, EngineError>;
+}
+
+/// What [`Engine::load_embedder`] returns.
+pub struct LoadedEmbedder {
+    pub embedder: Box<dyn Embedder>,
+    pub tokenizer: Arc<dyn InputTokenizer>,
+    pub about: AboutEmbedder,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct AboutEmbedder {
+    /// Tokens in one input, with its frame.
+    pub context: usize,
+    /// Inputs in one step.
+    pub batch_inputs: usize,
+    pub vocabulary: usize,
+    pub dimensions: usize,
+    /// Vectors are scaled to unit length.
+    pub normalize: bool,
+    pub warnings: Vec<String>,
+}
+
+/// The longest input: as configured, or else `default`. Unlike a decoder, an encoder cannot run past its positions.
+pub fn embedding_context(configured: u32, default: u32, positions: u32) -> Result<usize, EngineError> {
+    if configured > positions {
+        return Err(EngineError::Invalid(format!(
+            "`context` is {configured}, but this embedding model reads at most {positions} tokens; lower it"
+        )));
+    }
+    Ok(if configured == 0 { default } else { configured } as usize)
+}
+
+/// Loads the model, then embeds for good.
+pub(crate) fn serve<E: Engine>(Load { request, reply }: Load, gauges: &Gauges) -> Result<(), EngineError> {
+    let (submit, arrivals) = mpsc::channel();
+    let loaded = match request.adapter {
+        Some(_) => Err(EngineError::Invalid(
+            "an embedding model takes no `adapter`; merge it into the weights".into(),
+        )),
+        None => E::load_embedder(&request),
+    };
+    let loaded = loaded.and_then(|LoadedEmbedder { embedder, tokenizer, about }| {
+        Ok((embedder, Intake::new(tokenizer, about.clone(), request.parallel, submit)?, about))
+    });
+    match loaded {
+        Ok((mut embedder, intake, about)) => {
+            tracing::info!(context = about.context, dimensions = about.dimensions, "loaded {}", request.path);
+            let _ = reply.send(Ok(Ready::Embeddings(Arc::new(intake))));
+            queue::run(&mut *embedder, &about, &arrivals, gauges)
+        }
+        Err(error) => {
+            tracing::error!("cannot load {}: {error}", request.path);
+            let _ = reply.send(Err(error));
+            Ok(())
+        }
+    }
+}

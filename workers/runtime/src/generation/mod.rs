@@ -1,0 +1,229 @@
+//! One request's state: its tokens, and everything that decides the next one and its text.
+//!
+//! All of that state follows from the tokens alone, through [`Generation::accept`]. So replaying an earlier try's
+//! tokens arrives at exactly the state that it had, wherever it was cut.
+
+mod draft;
+mod logits;
+mod marker;
+mod sampler;
+mod span;
+mod text;
+
+use std::sync::Arc;
+
+use drover_proto::worker::finished::Reason;
+use drover_proto::worker::{Finished, Output, TokenLogprobs};
+use tonic::Status;
+
+pub use self::draft::{Drafter, Guess};
+pub use self::sampler::{Sampler, Scratch};
+pub use self::span::Span;
+pub use self::text::Text;
+use crate::engine::Token;
+use crate::grammar::Grammar;
+use crate::outbox::Outbox;
+use crate::vocabulary::Vocabulary;
+
+/// The most forced tokens that are taken at once, so that a long run does not hold up the other sequences.
+const MAX_FORCED: usize = 31;
+
+pub struct Generation {
+    /// The prompt, then what has been generated.
+    tokens: Vec<Token>,
+    prompt_len: usize,
+    cached_tokens: Option<usize>,
+    rules: Rules,
+    vocabulary: Arc<Vocabulary>,
+    outbox: Outbox,
+    end: Option<Result<Finished, Status>>,
+}
+
+/// What the request asked for.
+pub struct Rules {
+    pub sampler: Sampler,
+    pub grammar: Option<Grammar>,
+    pub span: Option<Span>,
+    pub drafter: Option<Drafter>,
+    pub text: Text,
+    pub max_tokens: usize,
+    pub logprobs: Option<usize>,
+}
+
+impl Generation {
+    pub fn new(prompt: Vec<Token>, rules: Rules, vocabulary: Arc<Vocabulary>, outbox: Outbox) -> Self {
+        let prompt_len = prompt.len();
+        let mut this =
+            Self { tokens: prompt, prompt_len, cached_tokens: None, rules, vocabulary, outbox, end: None };
+        this.look_ahead();
+        this
+    }
+
+    /// Takes up an earlier try's tokens, and sends whatever of their text it had not delivered.
+    pub fn replay(&mut self, generated: &[Token]) {
+        for &token in generated {
+            if self.end.is_none() {
+                self.accept(token);
+            }
+        }
+        self.send(None, None);
+    }
+
+    /// Chooses and sends the next token, and any after it that leave no choice.
+    pub fn advance(&mut self, logits: &[f32], scratch: &mut Scratch) {
+        let logits = &logits[..logits.len().min(self.vocabulary.size())];
+        match self.choose(logits, scratch) {
+            Ok(token) => {
+                let wanted = self.rules.logprobs.filter(|_| !self.vocabulary.is_end(token));
+                let logprobs = wanted.map(|top| logits::logprobs(logits, token, top, &self.vocabulary));
+                self.accept(token);
+                self.send(Some(token), logprobs);
+            }
+            Err(reason) => self.fail(reason),
+        }
+        for _ in 0..MAX_FORCED {
+            match self.forced() {
+                Ok(Some(token)) => {
+                    self.accept(token);
+                    self.send(Some(token), None);
+                }
+                Ok(None) => break,
+                Err(reason) => self.fail(grammar_failure(reason)),
+            }
+        }
+    }
+
+    /// Fills `guesses` with up to `most` tokens that may come next, each with a chance above `floor`.
+    pub fn guess(&mut self, most: usize, floor: f32, guesses: &mut Vec<Guess>) {
+        let Rules { drafter: Some(drafter), grammar, max_tokens, .. } = &mut self.rules else { return };
+        // The token after the last guess is drawn in the same step, and must fit too.
+        let most = most.min((self.prompt_len + *max_tokens).saturating_sub(self.tokens.len() + 1));
+        guesses.extend(drafter.guesses(&self.tokens).take(most).take_while(|guess| guess.chance > floor));
+
+        let Some(grammar) = grammar else { return };
+        let Some(first) = grammar.forced_text(&self.vocabulary) else { return };
+        let (mut ahead, copied, odds) = (grammar.clone(), guesses.len(), drafter.forced_text.chance());
+        let forced = std::iter::successors(Some(Guess { token: first, chance: odds }), |last| {
+            ahead.accept(last.token).ok()?;
+            Some(Guess { token: ahead.forced_text(&self.vocabulary)?, chance: last.chance * odds })
+        });
+        guesses.extend(forced.take(most).take_while(|guess| guess.chance > floor));
+        let worth = |guesses: &[Guess]| guesses.iter().map(|guess| guess.chance).sum::<f32>();
+        if worth(&guesses[copied..]) > worth(&guesses[..copied]) {
+            guesses.drain(..copied);
+        } else {
+            guesses.truncate(copied);
+        }
+    }
+
+    /// Ends this generation alone. The worker carries on.
+    pub fn fail(&mut self, reason: String) {
+        tracing::warn!("a generation failed: {reason}");
+        self.end = Some(Err(Status::aborted(reason)));
+        self.send(None, None);
+    }
+
+    pub fn tokens(&self) -> &[Token] {
+        &self.tokens
+    }
+
+    pub fn prompt_len(&self) -> usize {
+        self.prompt_len
+    }
+
+    /// Records the prefix found on admission. One found after being set aside is this request's own work.
+    pub fn note_cached(&mut self, tokens: usize) {
+        self.cached_tokens.get_or_insert(tokens.min(self.prompt_len));
+    }
+
+    pub fn is_over(&self) -> bool {
+        self.end.is_some() || self.outbox.is_abandoned()
+    }
+
+    pub fn has_failed(&self) -> bool {
+        matches!(self.end, Some(Err(_)))
+    }
+
+    fn choose(&mut self, logits: &[f32], scratch: &mut Scratch) -> Result<Token, String> {
+        if let Some(token) = self.rules.span.as_ref().and_then(Span::forced) {
+            return Ok(token);
+        }
+        let Rules { sampler, grammar, drafter, .. } = &mut self.rules;
+        let mask = grammar.as_mut().map(Grammar::mask).transpose().map_err(grammar_failure)?;
+        let token = sampler.draw(logits, mask.map(|mask| mask.as_slice()), self.tokens.len(), scratch)?;
+        if let (Some(drafter), Some(grammar)) = (drafter, grammar)
+            && let Some(longest) = grammar.forced_text(&self.vocabulary)
+        {
+            drafter.forced_text.observe(token == longest);
+        }
+        Ok(token)
+    }
+
+    /// The token that any logits would give. Log probabilities need the logits all the same.
+    fn forced(&mut self) -> Result<Option<Token>, String> {
+        let Rules { sampler, grammar, span, logprobs, .. } = &mut self.rules;
+        if self.end.is_some() || logprobs.is_some() {
+            return Ok(None);
+        }
+        match (span.as_ref().and_then(Span::forced), grammar) {
+            (None, Some(grammar)) => Ok(grammar.forced_token()?.filter(|&token| !sampler.bans(token))),
+            (token, _) => Ok(token),
+        }
+    }
+
+    fn accept(&mut self, token: Token) {
+        self.tokens.push(token);
+        if self.vocabulary.is_end(token) {
+            return self.finish(Reason::End);
+        }
+        let Rules { sampler, grammar, span, drafter, text, .. } = &mut self.rules;
+        if let Some(Err(reason)) = grammar.as_mut().map(|grammar| grammar.accept(token)) {
+            self.end = Some(Err(Status::aborted(grammar_failure(reason))));
+            return;
+        }
+        let piece = self.vocabulary.piece(token);
+        sampler.accept(token);
+        text.push(piece);
+        if let Some(drafter) = drafter {
+            drafter.observe(&self.tokens);
+        }
+        if let Some(span) = span {
+            span.accept(piece);
+        }
+        self.look_ahead();
+    }
+
+    /// Settles what the tokens so far imply: the end, or a forced token.
+    fn look_ahead(&mut self) {
+        let Rules { grammar, span, text, max_tokens, .. } = &mut self.rules;
+        if text.stop_string().is_some() {
+            self.finish(Reason::StopString);
+        } else if grammar.as_ref().is_some_and(Grammar::is_complete) {
+            self.finish(Reason::End);
+        } else if self.tokens.len() - self.prompt_len >= *max_tokens {
+            self.finish(Reason::Length);
+        } else if let Some(span) = span {
+            span.enforce(text.is_mid_character(), |token| grammar.as_mut().is_none_or(|it| it.allows(token)));
+        }
+    }
+
+    fn finish(&mut self, reason: Reason) {
+        self.rules.text.flush();
+        let stop_string = self.rules.text.stop_string().unwrap_or_default().to_owned();
+        self.end = Some(Ok(Finished { reason: reason.into(), stop_string }));
+    }
+
+    fn send(&mut self, token: Option<Token>, logprobs: Option<TokenLogprobs>) {
+        let add = |output: &mut Output| {
+            output.tokens.extend(token);
+            output.logprobs.extend(logprobs);
+            output.cached_tokens = self.cached_tokens.unwrap_or(0) as u32;
+            self.rules.text.release(&mut output.text);
+        };
+        self.outbox.write(add, self.end.clone());
+    }
+}
+
+fn grammar_failure(reason: String) -> String {
+    format!("the output grammar could not be followed; simplify the schema: {reason}")
+}

@@ -1,0 +1,28 @@
+//! Everything in a worker but the model's arithmetic.
+//!
+//! A worker binary implements [`Engine`] and [`Tokenizer`], and its `main` is `drover_runtime::main::<E>()`.
+//! A request then passes through:
+//!
+//! - `service`, the gRPC service, on a thread of its own;
+//! - `model`, which tokenizes it and compiles its grammar, on a pool of other threads;
+//! - `scheduler`, which batches it and manages the cache, on the engine's thread;
+//! - `generation`, which turns each step's logits into a token and its text, and leaves them in an `outbox`.
+
+mod embedding;
+mod engine;
+mod generation;
+mod grammar;
+mod model;
+mod outbox;
+mod process;
+mod prompt;
+mod scheduler;
+mod service;
+mod status;
+mod vocabulary;
+
+pub use embedding::{
+    AboutEmbedder, EMBEDDING_BATCH_TOKENS, Embedder, InputTokenizer, LoadedEmbedder, embedding_context,
+};
+pub use engine::*;
+pub use process::main;

@@ -1,0 +1,81 @@
+//! Moves waiting requests into the batch, oldest first, each with the longest prefix that it can get.
+
+use super::cache::{Lookup, common_prefix};
+use super::{Running, Scheduler, Waiting};
+use crate::engine::{Cuts, Engine, EngineError, Forks};
+
+/// A shorter shared prefix is not worth a wait or a checkpoint.
+const MIN_SHARED: usize = 16;
+
+/// A checkpoint sits this far before a prompt's end, since the next turn often renders the last tokens differently:
+/// a template drops the opening of a reasoning block once the turn is history.
+const CHECKPOINT_SETBACK: usize = 16;
+
+/// Room that each sequence must have to grow for another to be admitted, so that it is not set aside at once.
+const HEADROOM: usize = 16;
+
+impl<E: Engine> Scheduler<E> {
+    pub(super) fn admit(&mut self) -> Result<(), EngineError> {
+        let mut index = 0;
+        while let Some(job) = self.waiting.get(index)
+            && self.running.len() < self.parallel
+            && (!self.full || self.running.is_empty())
+        {
+            if job
+                .awaits
+                .is_some_and(|(id, len)| self.running.iter().any(|it| it.id == id && it.computed < len))
+            {
+                index += 1;
+                continue;
+            }
+            // The last token is always computed, for its logits.
+            let tokens = job.generation.tokens();
+            let reusable = &tokens[..tokens.len() - 1];
+            let lookup = self.cache.look_up(reusable);
+
+            let computing = self.running.iter_mut().filter(|it| it.remaining() > 1);
+            let leader = computing
+                .map(|it| (common_prefix(it.generation.tokens(), reusable), it))
+                .filter(|(len, it)| *len > it.computed && *len >= lookup.len + MIN_SHARED)
+                .max_by_key(|(len, _)| *len);
+            if let Some((len, leader)) = leader.filter(|_| self.limits.forks != Forks::Never) {
+                if self.limits.cuts == Cuts::Limited {
+                    leader.checkpoints.push(len);
+                }
+                self.waiting[index].awaits = Some((leader.id, len));
+                continue;
+            }
+
+            let needed =
+                tokens.len() - self.cache.already_pinned(&lookup) + HEADROOM * (self.running.len() + 1);
+            // Later requests wait too, or small ones would starve a large one.
+            self.full = !self.running.is_empty() && self.committed() + needed > self.limits.cache_tokens;
+            if !self.full
+                && let Some(job) = self.waiting.remove(index)
+            {
+                self.start(job, &lookup)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn start(
+        &mut self,
+        Waiting { id, mut generation, .. }: Waiting,
+        lookup: &Lookup,
+    ) -> Result<(), EngineError> {
+        let (seq, computed) = self.cache.claim(lookup)?;
+        generation.note_cached(computed);
+        let mut checkpoints = Vec::new();
+        if self.limits.cuts == Cuts::Limited && self.limits.forks != Forks::Never {
+            // Where this prompt parts from a cached one, as after a system prompt, others will too.
+            checkpoints.extend([lookup.common, generation.prompt_len().saturating_sub(CHECKPOINT_SETBACK)]);
+            checkpoints.retain(|&len| len >= computed + MIN_SHARED);
+        }
+        let (guesses, draft) = (Vec::new(), Vec::new());
+        let job = Running { id, generation, seq, computed, checkpoints, share: 0, guesses, draft };
+        let place = self.running.partition_point(|job| job.id < id);
+        self.running.insert(place, job);
+        Ok(())
+    }
+}

@@ -1,0 +1,287 @@
+//! The engine's sequences: what each holds, which prefix a new request can reuse, and what to evict.
+//!
+//! Every call that changes the engine's cache goes through here, so the two cannot disagree.
+
+use super::cells::{Cell, Cells};
+use crate::engine::{Batch, Cuts, Engine, EngineError, Forks, Limits, SeqId, Token};
+
+/// An idle sequence's tail of up to this length is overwritten, not preserved by a fork.
+const DISPOSABLE_TAIL: usize = 16;
+
+/// Eviction takes at least this much off an idle sequence, so that it does not happen at every step.
+const MIN_EVICTION: usize = 128;
+
+pub struct Cache<E> {
+    engine: E,
+    limits: Limits,
+    sequences: Vec<Sequence>,
+    cells: Cells,
+    clock: u64,
+}
+
+#[derive(Default)]
+struct Sequence {
+    tokens: Vec<Token>,
+    /// One for each token.
+    cells: Vec<Cell>,
+    running: bool,
+    /// Kept at this length for others to fork, since it could not be cut back to it.
+    checkpoint: bool,
+    last_used: u64,
+}
+
+/// What the cache holds of a prompt.
+#[derive(Default)]
+pub struct Lookup {
+    source: Option<SeqId>,
+    /// The prefix that `source` can provide.
+    pub len: usize,
+    /// The longest prefix in common with any sequence, even one that cannot be cut there.
+    pub common: usize,
+}
+
+impl<E: Engine> Cache<E> {
+    pub fn new(engine: E, limits: Limits) -> Self {
+        let sequences = (0..limits.sequences).map(|_| Sequence::default()).collect();
+        Self { engine, limits, sequences, cells: Cells::default(), clock: 0 }
+    }
+
+    pub fn used(&self) -> usize {
+        self.cells.used()
+    }
+
+    /// Tokens that running sequences hold, which eviction cannot free.
+    pub fn pinned(&self) -> usize {
+        self.cells.pinned()
+    }
+
+    pub fn step(&mut self, batch: &Batch) -> Result<(), EngineError> {
+        self.engine.step(batch)?;
+        for (chunk, tokens) in batch.iter() {
+            let sequence = &mut self.sequences[chunk.seq];
+            sequence.tokens.extend_from_slice(tokens);
+            self.cells.allocate(tokens.len(), &mut sequence.cells);
+            self.cells.pin(&sequence.cells[chunk.position..]);
+        }
+        Ok(())
+    }
+
+    pub fn logits(&self, row: usize) -> &[f32] {
+        self.engine.logits(row)
+    }
+
+    pub fn look_up(&self, tokens: &[Token]) -> Lookup {
+        let mut best = Lookup::default();
+        let mut best_rank = (0, false);
+        for (seq, sequence) in self.sequences.iter().enumerate() {
+            let len = common_prefix(&sequence.tokens, tokens);
+            best.common = best.common.max(len);
+            // Of equal prefixes, a running one is paid for already if forks share, and an idle one can be taken over.
+            let rank = (len, sequence.running == (self.limits.forks == Forks::Share));
+            let available = !sequence.running || self.limits.forks != Forks::Never;
+            if len > 0 && rank > best_rank && available && self.can_cut(seq, len) {
+                (best.source, best.len, best_rank) = (Some(seq), len, rank);
+            }
+        }
+        best
+    }
+
+    /// How much of the prefix would add nothing to [`Cache::pinned`].
+    pub fn already_pinned(&self, lookup: &Lookup) -> usize {
+        let shared = lookup.source.filter(|_| self.limits.forks == Forks::Share);
+        shared.map_or(0, |seq| {
+            self.sequences[seq].cells[..lookup.len].partition_point(|&it| self.cells.is_pinned(it))
+        })
+    }
+
+    /// Starts a running sequence, and says how many tokens it has. Some sequence must be idle.
+    pub fn claim(&mut self, lookup: &Lookup) -> Result<(SeqId, usize), EngineError> {
+        let reused = match lookup.source {
+            Some(source) => self.reuse(source, lookup.len)?,
+            None => None,
+        };
+        let seq = reused.or_else(|| self.vacate(None));
+        let seq = seq.ok_or_else(|| EngineError::Failed("every sequence is in use".into()))?;
+        let sequence = &mut self.sequences[seq];
+        (sequence.running, sequence.checkpoint) = (true, false);
+        self.cells.pin(&sequence.cells);
+        Ok((seq, sequence.tokens.len()))
+    }
+
+    /// Cuts a running sequence back to `len` tokens, or empties it if the engine cannot. Says how many are left.
+    pub fn rewind(&mut self, seq: SeqId, len: usize) -> Result<usize, EngineError> {
+        if len == self.sequences[seq].tokens.len() {
+            return Ok(len);
+        }
+        let len = if self.can_cut(seq, len) { len } else { 0 };
+        self.cells.unpin(&self.sequences[seq].cells[len..]);
+        if len > 0 {
+            self.truncate(seq, len)?;
+        } else {
+            self.free(seq);
+            self.sequences[seq].running = true;
+        }
+        Ok(len)
+    }
+
+    /// Leaves a running sequence's tokens for later requests.
+    pub fn release(&mut self, seq: SeqId) {
+        self.stop(seq);
+        if self.limits.cuts == Cuts::Limited {
+            return;
+        }
+        // An idle sequence that another begins with adds nothing.
+        for other in (0..self.sequences.len()).filter(|&other| other != seq) {
+            let (ours, theirs) = (&self.sequences[seq], &self.sequences[other]);
+            if theirs.running || theirs.tokens.is_empty() {
+                continue;
+            }
+            if ours.tokens.starts_with(&theirs.tokens) {
+                self.free(other);
+            } else if theirs.tokens.starts_with(&ours.tokens) {
+                self.touch(other);
+                return self.free(seq);
+            }
+        }
+    }
+
+    /// Ends a running sequence whose cache cannot be trusted.
+    pub fn discard(&mut self, seq: SeqId) {
+        self.stop(seq);
+        self.free(seq);
+    }
+
+    /// Keeps a running sequence's present state, if a sequence is idle and a copy needs at most `spare` tokens.
+    pub fn checkpoint(&mut self, seq: SeqId, spare: usize) -> Result<(), EngineError> {
+        let len = self.sequences[seq].tokens.len();
+        if (self.limits.forks == Forks::Share || len <= spare)
+            && let Some(copy) = self.fork(seq, len)?
+        {
+            self.sequences[copy].checkpoint = true;
+            self.touch(copy);
+        }
+        Ok(())
+    }
+
+    /// Evicts idle tokens, from the tail of the least recently used sequence, until `tokens` more fit.
+    pub fn make_room(&mut self, tokens: usize, keep: Option<SeqId>) -> Result<bool, EngineError> {
+        while let excess @ 1.. = (self.used() + tokens).saturating_sub(self.limits.cache_tokens) {
+            // If the last cell is pinned then all are, and evicting the sequence would free nothing.
+            let frees_cells =
+                |it: &Sequence| it.cells.last().is_some_and(|&cell| !self.cells.is_pinned(cell));
+            let Some(seq) = self.oldest_idle(keep, frees_cells) else { return Ok(false) };
+            let len = self.sequences[seq].tokens.len().saturating_sub(excess.max(MIN_EVICTION));
+            if len > 0 && self.can_cut(seq, len) {
+                self.truncate(seq, len)?;
+            } else {
+                self.free(seq);
+            }
+        }
+        Ok(true)
+    }
+
+    /// Frees one idle sequence, if any holds tokens.
+    pub fn evict_oldest(&mut self) -> bool {
+        self.oldest_idle(None, |it| !it.tokens.is_empty()).map(|seq| self.free(seq)).is_some()
+    }
+
+    /// An idle sequence with the first `len` tokens of `source`: a fork if `source` is worth keeping, or else itself.
+    fn reuse(&mut self, source: SeqId, len: usize) -> Result<Option<SeqId>, EngineError> {
+        let Sequence { running, checkpoint, ref tokens, .. } = self.sequences[source];
+        let tail = tokens.len() - len;
+        if running || checkpoint || tail > DISPOSABLE_TAIL {
+            if let Some(fork) = self.fork(source, len)? {
+                // A request that shares only the start of a conversation does not keep the rest of it alive.
+                if tail <= len {
+                    self.touch(source);
+                }
+                return Ok(Some(fork));
+            }
+            let vacancy = self.sequences.iter().any(|it| !it.running && it.tokens.is_empty());
+            if running || (tail > len && vacancy) || !self.can_cut(source, len) {
+                return Ok(None);
+            }
+        }
+        self.truncate(source, len)?;
+        Ok(Some(source))
+    }
+
+    /// `None` if the engine cannot fork, or has no sequence or room to spare.
+    fn fork(&mut self, from: SeqId, len: usize) -> Result<Option<SeqId>, EngineError> {
+        let copied = match self.limits.forks {
+            Forks::Never => return Ok(None),
+            Forks::Copy => len,
+            Forks::Share => 0,
+        };
+        let source = &self.sequences[from];
+        let kept = self.pinned() + if source.running || copied == 0 { 0 } else { source.tokens.len() };
+        if kept + copied > self.limits.cache_tokens {
+            return Ok(None);
+        }
+        let Some(to) = self.vacate(Some(from)) else { return Ok(None) };
+        self.make_room(copied, Some(from))?;
+        match self.engine.fork(from, to, len) {
+            Err(EngineError::CacheFull) => return Ok(None),
+            result => result?,
+        }
+        let tokens = self.sequences[from].tokens[..len].to_vec();
+        let mut cells = self.sequences[from].cells[..len - copied].to_vec();
+        self.cells.share(&cells);
+        self.cells.allocate(copied, &mut cells);
+        self.sequences[to] = Sequence { tokens, cells, ..Sequence::default() };
+        Ok(Some(to))
+    }
+
+    /// An empty idle sequence, evicting the least recently used if need be.
+    fn vacate(&mut self, keep: Option<SeqId>) -> Option<SeqId> {
+        let seq =
+            self.oldest_idle(keep, |it| it.tokens.is_empty()).or_else(|| self.oldest_idle(keep, |_| true))?;
+        self.free(seq);
+        Some(seq)
+    }
+
+    fn oldest_idle(&self, keep: Option<SeqId>, wanted: impl Fn(&Sequence) -> bool) -> Option<SeqId> {
+        let idle = self.sequences.iter().enumerate().filter(|&(seq, it)| !it.running && Some(seq) != keep);
+        idle.filter(|(_, it)| wanted(it)).min_by_key(|(_, it)| it.last_used).map(|(seq, _)| seq)
+    }
+
+    fn can_cut(&self, seq: SeqId, len: usize) -> bool {
+        self.limits.cuts == Cuts::Anywhere || len >= self.engine.shortest_cut(seq)
+    }
+
+    fn truncate(&mut self, seq: SeqId, len: usize) -> Result<(), EngineError> {
+        let sequence = &mut self.sequences[seq];
+        if len < sequence.tokens.len() {
+            self.engine.truncate(seq, len)?;
+            sequence.tokens.truncate(len);
+            self.cells.release(sequence.cells.drain(len..));
+        }
+        Ok(())
+    }
+
+    fn free(&mut self, seq: SeqId) {
+        let sequence = std::mem::take(&mut self.sequences[seq]);
+        if !sequence.tokens.is_empty() {
+            self.engine.free(seq);
+            self.cells.release(sequence.cells);
+        }
+    }
+
+    fn stop(&mut self, seq: SeqId) {
+        self.sequences[seq].running = false;
+        self.cells.unpin(&self.sequences[seq].cells);
+        self.touch(seq);
+    }
+
+    fn touch(&mut self, seq: SeqId) {
+        self.clock += 1;
+        self.sequences[seq].last_used = self.clock;
+    }
+}
+
+pub fn common_prefix(a: &[Token], b: &[Token]) -> usize {
+    // Whole blocks compare as memory, several times faster than token by token.
+    let blocks = a.as_chunks::<64>().0.iter().zip(b.as_chunks::<64>().0).take_while(|(a, b)| a == b).count();
+    let start = blocks * 64;
+    start + a[start..].iter().zip(&b[start..]).take_while(|(a, b)| a == b).count()
+}

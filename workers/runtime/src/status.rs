@@ -1,0 +1,38 @@
+//! What the engine's thread publishes for `Status`.
+
+use std::time::{Duration, Instant};
+
+use drover_proto::worker::StatusResponse;
+use parking_lot::Mutex;
+
+#[derive(Default)]
+pub struct Gauges(Mutex<State>);
+
+#[derive(Default)]
+struct State {
+    status: StatusResponse,
+    busy_since: Option<Instant>,
+}
+
+impl Gauges {
+    pub fn read(&self) -> StatusResponse {
+        let state = self.0.lock();
+        let busy_ms = state.busy_since.map_or(0, |since| since.elapsed().as_millis() as u64);
+        StatusResponse { busy_ms, ..state.status }
+    }
+
+    /// Publishes the load, and restarts the busy clock if there is any.
+    pub fn set_load(&self, running: usize, waiting: usize, cache_used_tokens: usize) {
+        let mut state = self.0.lock();
+        state.busy_since = (running + waiting > 0).then(Instant::now);
+        state.status.running = running as u32;
+        state.status.waiting = waiting as u32;
+        state.status.cache_used_tokens = cache_used_tokens as u32;
+    }
+
+    pub fn count_step(&self, took: Duration) {
+        let status = &mut self.0.lock().status;
+        status.steps += 1;
+        status.slowest_step_ms = status.slowest_step_ms.max(took.as_millis() as u64);
+    }
+}

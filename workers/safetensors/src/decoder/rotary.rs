@@ -1,0 +1,41 @@
+use candle_core::{DType, Device, Result, Tensor};
+use candle_nn::rotary_emb::rope_thd;
+use drover_folder::Rotation;
+use drover_runtime::Batch;
+
+/// Angles are computed for each step's positions, which costs little and needs no table as long as the context.
+pub struct Rotary(pub Rotation);
+
+pub struct Angles {
+    cosines: Tensor,
+    sines: Tensor,
+}
+
+impl Rotary {
+    pub fn angles(&self, batch: &Batch, dtype: DType, device: &Device) -> Result<Angles> {
+        let Rotation { frequencies, magnitude } = &self.0;
+        let positions = batch.chunks.iter().flat_map(|chunk| chunk.position..chunk.position + chunk.len);
+        let angles =
+            positions.flat_map(|position| frequencies.iter().map(move |step| step * position as f64));
+        let scaled = |value: f64| (value * magnitude) as f32;
+        let (cosines, sines): (Vec<f32>, Vec<f32>) =
+            angles.map(|angle| (scaled(angle.cos()), scaled(angle.sin()))).unzip();
+        let table = |values| {
+            Tensor::from_vec(values, (batch.tokens.len(), frequencies.len()), device)?.to_dtype(dtype)
+        };
+        Ok(Angles { cosines: table(cosines)?, sines: table(sines)? })
+    }
+}
+
+impl Angles {
+    /// Rotates `[tokens, heads, width]`, or the start of each head where there are fewer angles than pairs.
+    pub fn rotate(&self, heads: &Tensor) -> Result<Tensor> {
+        let (width, rotated) = (heads.dim(2)?, 2 * self.cosines.dim(1)?);
+        let start = heads.narrow(2, 0, rotated)?.contiguous()?.unsqueeze(0)?;
+        let start = rope_thd(&start, &self.cosines, &self.sines)?.squeeze(0)?;
+        if rotated == width {
+            return Ok(start);
+        }
+        Tensor::cat(&[start, heads.narrow(2, rotated, width - rotated)?.contiguous()?], 2)
+    }
+}

@@ -1,0 +1,131 @@
+//! Embedding models of the BERT family. A step's inputs pass through each linear layer together, without padding.
+
+mod layer;
+mod pooling;
+mod stack;
+
+use std::path::Path;
+use std::sync::Arc;
+
+use drover_runtime::{
+    AboutEmbedder, EMBEDDING_BATCH_TOKENS, Embedder, EngineError, InputTokenizer, LoadRequest,
+    LoadedEmbedder, Token, embedding_context,
+};
+use drover_shared::folder::{Embedding, Model, Pooling, TOKENIZER};
+use drover_shared::{Format, Problem};
+use rayon::ThreadPool;
+
+use self::stack::Stack;
+use crate::Target;
+use crate::engine::thread_pool;
+use crate::error::{Error, Result, invalid};
+
+const ARCHITECTURES: [&str; 5] = ["bert", "roberta", "xlm-roberta", "camembert", "mpnet"];
+
+struct Encoder {
+    stack: Stack,
+    pooling: Vec<Pooling>,
+    threads: ThreadPool,
+}
+
+pub fn runs(architecture: &str) -> bool {
+    ARCHITECTURES.contains(&architecture)
+}
+
+pub fn load(request: &LoadRequest) -> std::result::Result<LoadedEmbedder, EngineError> {
+    let (folder, target) = (Path::new(&request.path), Target::of(request)?);
+    let (model, mut embedding) = open(folder)?;
+    let mut warnings = Vec::new();
+    if embedding.pooling.is_empty() {
+        warnings.push("the folder has no modules.json, so the tokens are averaged and not normalized".into());
+        embedding.pooling.push(Pooling::Mean);
+    }
+    let about = AboutEmbedder {
+        context: embedding_context(request.context, embedding.max_tokens, embedding.positions)?,
+        batch_inputs: EMBEDDING_BATCH_TOKENS,
+        vocabulary: model.config.vocabulary as usize,
+        dimensions: model.config.width as usize * embedding.pooling.len(),
+        normalize: embedding.normalize,
+        warnings,
+    };
+    let threads = thread_pool(request.threads.max(1) as usize)?;
+    let (tokenizer, stack) = threads.join(
+        || PlainText::open(&folder.join(TOKENIZER), embedding.lowercase),
+        || Stack::load(&model, embedding.first_position, &target),
+    );
+    let embedder = Box::new(Encoder { stack: stack?, pooling: embedding.pooling, threads });
+    Ok(LoadedEmbedder { embedder, tokenizer: Arc::new(tokenizer?), about })
+}
+
+/// Refuses what would not be computed correctly, before any weight is read.
+fn open(folder: &Path) -> Result<(Model, Embedding)> {
+    let model = Model::open(folder)?;
+    let architecture = model.config.architecture.as_str();
+    let embedding =
+        Embedding::read(folder, &model.config)?.filter(|_| runs(architecture)).ok_or_else(|| {
+            unsupported(&format!("the architecture `{architecture}`, only with {}", ARCHITECTURES.join(", ")))
+        })?;
+    if let Some(what) = &embedding.unsupported {
+        return Err(unsupported(what));
+    }
+    if model.config.format != Format::Safetensors {
+        return Err(unsupported("MLX's quantization"));
+    }
+    if embedding.pooling.is_empty()
+        && model.weights.tensors.keys().any(|name| name.starts_with("classifier."))
+    {
+        return Err(invalid(
+            "this is a classifier or a reranker, which gives scores; use an embedding model",
+        ));
+    }
+    Ok((model, embedding))
+}
+
+fn unsupported(what: &str) -> Error {
+    invalid(format!("the safetensors worker cannot embed with {what}; use another model, or a GGUF build"))
+}
+
+impl Embedder for Encoder {
+    fn embed(
+        &mut self,
+        inputs: &[&[Token]],
+        still_wanted: &(dyn Fn() -> bool + Sync),
+    ) -> std::result::Result<Option<Vec<Vec<f32>>>, EngineError> {
+        let states =
+            self.threads.install(|| self.stack.forward(inputs, still_wanted)).map_err(Error::from)?;
+        Ok(states.map(|states| {
+            let mut rows = states.into_iter();
+            let vector = |input: &&[Token]| {
+                let rows: Vec<Vec<f32>> = rows.by_ref().take(input.len()).collect();
+                self.pooling.iter().flat_map(|&kind| pooling::pool(kind, &rows)).collect()
+            };
+            inputs.iter().map(vector).collect()
+        }))
+    }
+}
+
+struct PlainText {
+    tokenizer: tokenizers::Tokenizer,
+    lowercase: bool,
+}
+
+impl PlainText {
+    fn open(path: &Path, lowercase: bool) -> Result<Self> {
+        let damaged = |error: tokenizers::Error| Problem::BadConfig(error.to_string()).at(path);
+        let mut tokenizer = tokenizers::Tokenizer::from_file(path).map_err(damaged)?;
+        // The file's own settings would cut and pad in silence.
+        tokenizer.with_padding(None).with_truncation(None).map_err(damaged)?;
+        tokenizer.set_encode_special_tokens(true);
+        Ok(Self { tokenizer, lowercase })
+    }
+}
+
+impl InputTokenizer for PlainText {
+    fn encode(&self, text: &str, framed: bool) -> std::result::Result<Vec<Token>, EngineError> {
+        let lowered = self.lowercase.then(|| text.to_lowercase());
+        match self.tokenizer.encode_fast(lowered.as_deref().unwrap_or(text), framed) {
+            Ok(encoding) => Ok(encoding.get_ids().to_vec()),
+            Err(error) => Err(EngineError::Invalid(error.to_string())),
+        }
+    }
+}

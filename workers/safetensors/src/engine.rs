@@ -1,0 +1,93 @@
+use drover_folder::Folder;
+use drover_runtime::{Batch, Engine, EngineError, LoadRequest, Loaded, LoadedEmbedder, Probe, SeqId};
+use drover_shared::Format;
+use rayon::{ThreadPool, ThreadPoolBuilder};
+
+use crate::Target;
+use crate::decoder::{Cache, Decoder};
+use crate::error::{Error, Result, failed, invalid};
+
+pub struct Safetensors {
+    decoder: Decoder,
+    /// By sequence.
+    caches: Vec<Cache>,
+    /// The last step's rows, end to end.
+    logits: Vec<f32>,
+    vocabulary: usize,
+    pool: ThreadPool,
+}
+
+impl Engine for Safetensors {
+    const BACKEND: &'static str = "safetensors";
+
+    fn probe(architecture: Option<&str>) -> Probe {
+        Probe {
+            accelerator: cfg!(feature = "cuda").then_some("cuda"),
+            unsupported: architecture
+                .filter(|name| !crate::encoder::runs(name))
+                .and_then(drover_folder::unsupported),
+        }
+    }
+
+    fn load(request: &LoadRequest) -> std::result::Result<Loaded<Self>, EngineError> {
+        Self::load_on(Folder::open(request)?, &Target::of(request)?)
+    }
+
+    fn load_embedder(request: &LoadRequest) -> std::result::Result<LoadedEmbedder, EngineError> {
+        crate::encoder::load(request)
+    }
+
+    fn step(&mut self, batch: &Batch) -> std::result::Result<(), EngineError> {
+        let logits = self.pool.install(|| self.decoder.step(batch, &mut self.caches));
+        self.logits = logits.map_err(Error::from)?;
+        Ok(())
+    }
+
+    fn logits(&self, row: usize) -> &[f32] {
+        &self.logits[row * self.vocabulary..][..self.vocabulary]
+    }
+
+    fn truncate(&mut self, seq: SeqId, len: usize) -> std::result::Result<(), EngineError> {
+        Ok(self.caches[seq].truncate(len).map_err(Error::from)?)
+    }
+
+    fn fork(&mut self, from: SeqId, to: SeqId, len: usize) -> std::result::Result<(), EngineError> {
+        self.caches[to] = self.caches[from].fork(len).map_err(Error::from)?;
+        Ok(())
+    }
+
+    fn free(&mut self, seq: SeqId) {
+        self.caches[seq] = self.decoder.empty_cache();
+    }
+}
+
+impl Safetensors {
+    /// Loads onto `target`, whatever devices the request named.
+    pub fn load_on(folder: Folder, target: &Target) -> std::result::Result<Loaded<Self>, EngineError> {
+        Ok(load(folder, target)?)
+    }
+}
+
+fn load(folder: Folder, target: &Target) -> Result<Loaded<Safetensors>> {
+    if folder.config.format == Format::Mlx {
+        return Err(invalid(
+            "the model is in MLX's quantization; remove its `backend`, or set it to \"mlx\"",
+        ));
+    }
+    let pool = thread_pool(folder.threads)?;
+    let (tokenizer, decoder) = pool.join(|| folder.tokenizer(), || Decoder::load(&folder, target));
+    let (tokenizer, decoder) = (tokenizer?, decoder?);
+    let caches = (0..folder.limits.sequences).map(|_| decoder.empty_cache()).collect();
+    let vocabulary = folder.config.vocabulary as usize;
+    Ok(folder.loaded(Safetensors { decoder, caches, logits: Vec::new(), vocabulary, pool }, tokenizer))
+}
+
+/// Steps run inside this pool, so that candle's parallel loops use it too.
+#[allow(unsafe_code)]
+pub(crate) fn thread_pool(threads: usize) -> Result<ThreadPool> {
+    // SAFETY: Rust's own readers of the environment take a lock, and no C library is running yet.
+    // The variable is the only way to tell candle how far to split its work.
+    unsafe { std::env::set_var("RAYON_NUM_THREADS", threads.to_string()) };
+    let pool = ThreadPoolBuilder::new().num_threads(threads).thread_name(|index| format!("step-{index}"));
+    pool.build().map_err(|error| failed(format!("cannot start {threads} threads: {error}")))
+}

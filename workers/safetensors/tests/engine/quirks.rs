@@ -1,0 +1,76 @@
+//! The comparison with `transformers` fails when any one thing that sets a family apart is switched off.
+
+use std::path::Path;
+
+use candle_core::{DType, Device};
+use drover_folder::Folder;
+use drover_runtime::Tokenizer;
+use drover_shared::folder::{Activation, Family, Scaling};
+use drover_worker_safetensors::{Safetensors, Target};
+use serde::Deserialize;
+
+use crate::{TOLERANCE, distance, request, run};
+
+#[derive(Deserialize)]
+struct Expected {
+    text: String,
+    lengths: Vec<usize>,
+    logits: Vec<Vec<f32>>,
+}
+
+/// How far one of the tiny models is from its recorded logits.
+fn error(name: &str, target: &Target, change: fn(&mut Family)) -> f32 {
+    let path = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../tests/models").join(name);
+    let expected: Expected =
+        serde_json::from_slice(&std::fs::read(path.join("expected.json")).unwrap()).unwrap();
+    let mut folder = Folder::open(&request(&path)).unwrap();
+    change(&mut folder.family);
+    let tokens = folder.tokenizer().unwrap().encode(&expected.text).unwrap();
+    let all = run(&mut Safetensors::load_on(folder, target).unwrap().engine, 0, 0, &tokens);
+    distance(&Vec::from_iter(expected.lengths.iter().map(|length| all[length - 1].clone())), &expected.logits)
+}
+
+fn widen_windows(family: &mut Family) {
+    family.layers.iter_mut().flat_map(|layer| &mut layer.window).for_each(|window| *window += 1);
+}
+
+#[test]
+fn every_quirk_matters() {
+    let quirks: [(_, _, fn(&mut Family)); _] = [
+        ("llama", "scaled RoPE", |family| family.rope.scaling = Scaling::None),
+        ("mistral", "the window's exact size", widen_windows),
+        ("qwen2", "YaRN", |family| family.rope.scaling = Scaling::None),
+        ("qwen2", "a full first layer", |family| family.layers[0] = family.layers[1]),
+        ("qwen3", "query and key norms", |family| family.query_key_norms = false),
+        ("qwen3_moe", "normalized routing", |family| {
+            family.layers[0].experts.as_mut().unwrap().normalized = false
+        }),
+        ("qwen3_moe", "two experts a token", |family| family.layers[0].experts.as_mut().unwrap().chosen = 1),
+        ("gemma3", "the window's exact size", widen_windows),
+        ("gemma3", "a second RoPE", |family| family.window_rope = None),
+        ("gemma3", "linear RoPE scaling", |family| family.rope.scaling = Scaling::None),
+        ("gemma3", "output norms", |family| family.output_norms = false),
+        ("gemma3", "norms that add one", |family| family.norm_offset = 0.0),
+        ("gemma3", "scaled embeddings", |family| family.embedding_scale = 1.0),
+        ("gemma3", "its own attention scale", |family| family.attention_scale = 0.25),
+        ("gemma3", "GELU", |family| family.activation = Activation::Silu),
+        ("phi3", "LongRoPE", |family| family.rope.scaling = Scaling::None),
+        ("phi3", "partial rotation", |family| family.rope.fraction = 0.5),
+        ("phi3", "the window's exact size", widen_windows),
+    ];
+    for (name, quirk, switch_off) in quirks {
+        let (on, off) = (error(name, &Target::cpu(), |_| {}), error(name, &Target::cpu(), switch_off));
+        println!("{name} is {on:.1e} off, and {off:.1e} without {quirk}");
+        assert!(on < TOLERANCE && off > 20.0 * TOLERANCE, "{name}, {quirk}");
+    }
+}
+
+/// candle has no BF16 product on the CPU, so F16 stands in for it.
+#[test]
+fn the_path_for_gpus_runs_every_family_at_16_bits() {
+    let target = Target { devices: vec![(Device::Cpu, 1.0); 2], dtype: DType::F16, packed: false };
+    for name in ["llama", "mistral", "qwen2", "qwen3", "qwen3_moe", "gemma3", "phi3"] {
+        let error = error(name, &target, |_| {});
+        assert!(error < 0.05, "{name} is off by {error}");
+    }
+}
