@@ -22,9 +22,9 @@ export PATH=$toolkit/bin:$PATH
 export CUDA_PATH=$toolkit CUDA_LIBRARY_PATH=$toolkit CUDAToolkit_ROOT=$toolkit
 export CUDA_COMPUTE_CAP=80 CMAKE_CUDA_ARCHITECTURES=80-virtual
 export GGML_CUDA_FA=OFF NVCC_APPEND_FLAGS='-Xcicc -O0 -Xptxas -O0'
-export CMAKE_{C,CXX,CUDA}_FLAGS_RELEASE='-O0 -DNDEBUG'
+export CMAKE_{C,CXX,CUDA}_FLAGS_RELEASE='-O0 -DNDEBUG' CARGO_PROFILE_RELEASE_OPT_LEVEL=0
 
-cargo build --release --workspace --target-dir "$TARGET" \
+cargo build --release --locked --workspace --target-dir "$TARGET" \
     --features drover-worker-gguf/cuda,drover-worker-safetensors/cuda \
     --bin drover-worker-gguf --bin drover-worker-safetensors
 echo "Both CUDA workers compiled and linked, in $TARGET/release" >&2
