@@ -18,6 +18,11 @@ GPUS ?= 1
 CARGO_FLAGS = --release --locked --workspace
 BUILD_STEPS = build
 
+# Halves a cold build, and gives slower programs.
+ifeq ($(QUICK),1)
+CARGO_FLAGS += --config .ci/quick.toml
+endif
+
 ifeq ($(PORTABLE),1)
 CARGO_FLAGS += --features drover-worker-gguf/portable
 endif
@@ -48,7 +53,7 @@ endif
 export MODEL ?= $(STARTER)/tools-q8_0.gguf
 export PROMPT ?= What is 812 * 77? Tell me your plan first.
 
-.PHONY: bench build test test-gpu gpu-suite lint run starter
+.PHONY: bench build dist test test-gpu gpu-suite lint run starter
 .NOTPARALLEL:
 
 build:
@@ -58,11 +63,16 @@ build:
 run: build $(if $(filter file,$(origin MODEL)),starter)
 	"$(BIN)/drover" run -m "$$MODEL" --tools python --temperature 0 "$$PROMPT"
 
+# An archive, and on Debian a package, in $(TARGET)/dist.
+dist: build
+	CUDA=$(CUDA) MLX=$(MLX) PORTABLE=$(PORTABLE) deploy/dist.sh "$(BIN)" "$(TARGET)/dist"
+
 starter:
 	@$(SETUP) starter
 
 test test-gpu: export DROVER_TEST_BIN = $(BIN)
 test test-gpu: export DROVER_TEST_MLX = $(MLX)
+test: export DROVER_TEST_CUDA = $(CUDA)
 test: export DROVER_TEST_PORTABLE = $(PORTABLE)
 test: export DROVER_TEST_MODELS = $(STARTER)
 test: export DROVER_TEST_PYTHON = $(TARGET)/venv/bin/python

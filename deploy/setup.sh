@@ -138,6 +138,7 @@ step_peer() {
 # Other people's programs that the tests run against Drover.
 step_clients() {
     has ps || install procps ""
+    [ "$(uname)" != Linux ] || has systemd-analyze || install systemd ""
     once agents "$(digest tests/agents.json)" install_agents
     if has micromamba; then
         step_peer

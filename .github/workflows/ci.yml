@@ -28,7 +28,6 @@ jobs:
         with:
           python-version: "3.12"
       - run: rustup update stable && rustup default stable
-      # Nothing built is cached: it is compiled for the runner's own processor, and runners differ.
       - run: .ci/run
 
   cuda:

@@ -34,8 +34,22 @@ struct Shared {
 
 impl Agent {
     pub fn new(config: AgentConfig) -> Result<Self, Error> {
+        Self::with_approvals(config, &Approvals::default())
+    }
+
+    /// An agent for a new config, which can answer the approvals that this one's responses wait for.
+    pub fn successor(&self, config: AgentConfig) -> Result<Self, Error> {
+        Self::with_approvals(config, &self.0.approvals)
+    }
+
+    fn with_approvals(config: AgentConfig, approvals: &Approvals) -> Result<Self, Error> {
         let AgentConfig { models, default_model, tools, approve } = config;
-        Ok(Self(Arc::new(Shared { models, default_model, tools, approvals: Approvals::new(&approve)? })))
+        Ok(Self(Arc::new(Shared {
+            models,
+            default_model,
+            tools,
+            approvals: approvals.with_rules(&approve)?,
+        })))
     }
 
     /// Nothing happens until the stream is polled, and dropping it cancels everything under it.
@@ -46,9 +60,11 @@ impl Agent {
         let agent = self.clone();
         output::stream(move |output| async move {
             let plan = agent.plan(request).await?;
-            let approvals = &agent.0.approvals;
+            // After a reload, a response keeps its tools' servers running, and no model but its own.
+            let (approvals, _tools) = (agent.0.approvals.clone(), Arc::clone(&agent.0.tools));
+            drop(agent);
             approvals.check(&plan)?;
-            Run::new(plan, approvals, output).respond().await
+            Run::new(plan, &approvals, output).respond().await
         })
     }
 

@@ -1,6 +1,7 @@
 //! Which calls wait for the client's approval, and the calls that are waiting.
 
 use std::collections::HashMap;
+use std::sync::Arc;
 use std::time::Duration;
 
 use drover_chat::{Caller, Error, ErrorKind, Options};
@@ -14,9 +15,10 @@ use crate::run::Plan;
 /// No answer for this long denies the call.
 pub const APPROVAL_TIMEOUT: Duration = Duration::from_secs(600);
 
+#[derive(Clone, Default)]
 pub(crate) struct Approvals {
     always: GlobSet,
-    waiting: Mutex<HashMap<String, Waiting>>,
+    waiting: Arc<Mutex<HashMap<String, Waiting>>>,
 }
 
 struct Waiting {
@@ -34,13 +36,14 @@ pub(crate) struct Question<'a> {
 }
 
 impl Approvals {
-    pub(crate) fn new(patterns: &[String]) -> Result<Self, Error> {
+    /// Other rules, for the same waiting calls.
+    pub(crate) fn with_rules(&self, patterns: &[String]) -> Result<Self, Error> {
         let globs = patterns.iter().map(|pattern| Glob::new(pattern)).collect::<Result<Vec<_>, _>>();
         let always = globs.and_then(GlobSet::new).map_err(|error| {
             Error::invalid("tools.approve", format!("`[tools] approve`: {error}"))
                 .hint("list tool names, or globs such as `mcp__*`")
         })?;
-        Ok(Self { always, waiting: Mutex::default() })
+        Ok(Self { always, waiting: Arc::clone(&self.waiting) })
     }
 
     pub(crate) fn needed(&self, tool: &str, options: &Options) -> bool {

@@ -51,6 +51,7 @@ pub struct ModelCard {
 /// The input of one assistant turn.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Turn {
+    pub request_id: String,
     pub messages: Vec<Message>,
     pub raw_prompt: Option<String>,
     /// The client's tools and the server's.

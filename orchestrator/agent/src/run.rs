@@ -221,6 +221,7 @@ impl Plan {
         let request = &self.request;
         let forbidden = self.max_calls() == 0 && !self.tools.is_empty();
         Turn {
+            request_id: request.id.clone(),
             messages,
             raw_prompt: request.raw_prompt.clone(),
             tools: self.tools.specs(),

@@ -1,28 +1,21 @@
 //! The gRPC, OpenAI and Anthropic front ends. Wire types stop here.
 //!
-//! Each front end turns what it receives into a [`drover_chat::Request`], hands that to the [`Service`]'s
-//! agent, and turns the events or the error that come back into its own dialect.
+//! A request passes the `door`, which checks where it comes from, its key and its size. A front end then turns it
+//! into a [`drover_chat::Request`], hands that to the [`Service`], and turns the events or the error that come back
+//! into its own dialect.
 #![forbid(unsafe_code)]
 
+mod door;
 mod grpc;
 mod http;
-mod keys;
 mod relay;
-mod serving;
+mod server;
+mod service;
 mod status;
+mod telemetry;
 
-use drover_agent::Agent;
-use drover_fleet::Fleet;
-
+pub use door::{Keys, Policy, Web};
 pub use grpc::{connect_in_process, serve_grpc};
 pub use http::serve_http;
-pub use keys::Keys;
-pub use serving::check_exposure;
-
-/// What every front end serves.
-#[derive(Clone)]
-pub struct Service {
-    pub agent: Agent,
-    pub fleet: Fleet,
-    pub keys: Keys,
-}
+pub use server::Tls;
+pub use service::{Service, Setup};

@@ -8,9 +8,10 @@ use futures::stream::BoxStream;
 use tokio::sync::mpsc::{self, error::SendTimeoutError};
 use tokio_stream::wrappers::ReceiverStream;
 use tokio_util::sync::CancellationToken;
+use tracing::Instrument;
 
 /// How long a client may leave a full buffer unread.
-const STALL_LIMIT: Duration = Duration::from_secs(300);
+pub(crate) const STALL_LIMIT: Duration = Duration::from_secs(300);
 const BUFFERED_EVENTS: usize = 64;
 
 pub(crate) type Events = BoxStream<'static, Result<Event, Error>>;
@@ -19,11 +20,10 @@ pub(crate) type Events = BoxStream<'static, Result<Event, Error>>;
 /// itself out. Dropping the result drops `source`, and so does `cutoff`.
 pub(crate) fn relay(source: Events, cutoff: CancellationToken) -> Events {
     let (sender, receiver) = mpsc::channel(BUFFERED_EVENTS);
-    tokio::spawn(async move {
+    let task = async move {
         let last = tokio::select! {
             last = forward(source, &sender) => last,
-            () = cutoff.cancelled() => Err(Error::new(ErrorKind::Unavailable, "the service is stopping")
-                .hint("send the request again once it is back")),
+            () = cutoff.cancelled() => Err(Error::stopping()),
             () = sender.closed() => return,
         };
         if let Err(error) = &last
@@ -33,7 +33,8 @@ pub(crate) fn relay(source: Events, cutoff: CancellationToken) -> Events {
         }
         // This fails only when the client has left.
         let _ = sender.send(last).await;
-    });
+    };
+    tokio::spawn(task.in_current_span());
     ReceiverStream::new(receiver).boxed()
 }
 

@@ -55,6 +55,11 @@ impl Error {
             .hint("shorten the conversation, or raise the model's `context` in the config")
     }
 
+    pub fn stopping() -> Self {
+        Self::new(ErrorKind::Unavailable, "the service is stopping")
+            .hint("send the request again once it is back")
+    }
+
     #[must_use]
     pub fn hint(mut self, hint: impl Into<String>) -> Self {
         self.hint = Some(hint.into());

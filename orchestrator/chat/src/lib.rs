@@ -20,6 +20,7 @@ mod request;
 mod reserved;
 mod schema;
 mod template;
+pub mod units;
 
 pub use error::{Error, ErrorKind};
 pub use event::{Event, Finish, FinishReason, Logprob, TokenLogprobs, Usage};

@@ -9,6 +9,8 @@ use crate::{Error, Message, Options, ToolSpec};
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Request {
+    /// Names the request in logs.
+    pub id: String,
     /// Empty means the configured default model.
     pub model: String,
     pub messages: Vec<Message>,

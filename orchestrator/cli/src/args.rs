@@ -42,6 +42,10 @@ pub enum Command {
     Skills(Listing),
     /// Check the config, the workers, the hardware and the sandbox
     Doctor,
+    /// Run the service under systemd or launchd
+    Service(Service),
+    /// Print a shell's completions
+    Completions { shell: clap_complete::Shell },
 }
 
 #[derive(Debug, clap::Args)]
@@ -87,6 +91,47 @@ pub struct Serve {
     /// [default: 127.0.0.1:7431]
     #[arg(long, value_name = "ADDR")]
     pub grpc: Option<String>,
+}
+
+#[derive(Debug, clap::Args)]
+pub struct Service {
+    /// Your own service, and not the system's
+    #[arg(long, global = true)]
+    pub user: bool,
+    #[command(subcommand)]
+    pub action: ServiceAction,
+}
+
+#[derive(Debug, Subcommand)]
+pub enum ServiceAction {
+    /// Install the service and start it
+    Install(Install),
+    /// Stop the service and remove it. Its models and config stay
+    Uninstall,
+    /// Show whether the service runs
+    Status,
+    /// Print where this account's service would look for its files
+    #[command(hide = true)]
+    Locate,
+}
+
+#[derive(Debug, clap::Args)]
+pub struct Install {
+    /// Run as this account, with its config and models [default: a new one, `drover`]
+    #[arg(long, value_name = "ACCOUNT")]
+    pub run_as: Option<String>,
+    /// Only show the unit
+    #[arg(long)]
+    pub print: bool,
+    /// What --print writes for [default: this system's]
+    #[arg(long, requires = "print")]
+    pub manager: Option<ManagerKind>,
+}
+
+#[derive(Clone, Copy, Debug, clap::ValueEnum)]
+pub enum ManagerKind {
+    Systemd,
+    Launchd,
 }
 
 #[derive(Debug, clap::Args)]

@@ -5,7 +5,7 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::time::Duration;
 
 use anyhow::{Result, anyhow, bail};
-use drover_api::Keys;
+use drover_api::{Policy, Tls};
 use drover_proto::MAX_MESSAGE_BYTES;
 use drover_proto::v1::inference_client::InferenceClient;
 use drover_proto::v1::models_client::ModelsClient;
@@ -14,7 +14,7 @@ use tokio::net::{TcpStream, lookup_host};
 use tonic::metadata::AsciiMetadataValue;
 use tonic::service::Interceptor;
 use tonic::service::interceptor::InterceptedService;
-use tonic::transport::{Channel, Endpoint};
+use tonic::transport::{Channel, ClientTlsConfig, Endpoint};
 use tonic::{Code, Request, Status};
 
 use crate::config::{Config, Paths};
@@ -40,7 +40,7 @@ impl Client {
             return Ok(client);
         }
         terminal::notice(format!("{}; using a private one for this command.", no_service(&config)));
-        let orchestrator = Orchestrator::start(config, Keys::default())?;
+        let orchestrator = Orchestrator::start(config, Policy::default())?;
         let channel = drover_api::connect_in_process(orchestrator.service.clone()).await?;
         Ok(Self { transport: InterceptedService::new(channel, Bearer(None)), private: Some(orchestrator) })
     }
@@ -65,8 +65,7 @@ impl Client {
             Ok(Err(error)) => return Err(unreachable(&error)),
             Err(_) => return Err(unreachable(&"it did not answer")),
         };
-        let channel =
-            Endpoint::from_shared(format!("http://{peer}"))?.connect_timeout(CONNECT_TIMEOUT).connect_lazy();
+        let channel = endpoint(config, peer)?.connect_timeout(CONNECT_TIMEOUT).connect_lazy();
         Ok(Some(Self { transport: InterceptedService::new(channel, Bearer::find(config)?), private: None }))
     }
 
@@ -118,9 +117,27 @@ fn address(config: &Config) -> String {
     address
         .trim()
         .trim_start_matches("http://")
+        .trim_start_matches("https://")
         .trim_start_matches("grpc://")
         .trim_end_matches('/')
         .to_owned()
+}
+
+/// The config's own service must show the config's certificate. Another is checked against the system's roots.
+fn endpoint(config: &Config, peer: SocketAddr) -> Result<Endpoint> {
+    let (plain, secure) = (Endpoint::from_shared(format!("http://{peer}"))?, format!("https://{peer}"));
+    Ok(match named_address() {
+        Some(named) if named.trim().starts_with("https://") => {
+            Endpoint::from_shared(format!("https://{}", address(config)))?
+                .tls_config(ClientTlsConfig::new().with_native_roots())?
+        }
+        Some(_) => plain,
+        None => match config.server.certificates()? {
+            Some(own) => Endpoint::from_shared(secure)?
+                .tls_config_with_verifier(ClientTlsConfig::new().domain_name("localhost"), Tls::pin(&own)?)?,
+            None => plain,
+        },
+    })
 }
 
 /// A service that listens on every address is reached on loopback.
@@ -181,7 +198,8 @@ impl std::fmt::Display for Refusal {
             (None, _) => write!(
                 f,
                 "the service did not answer: {message}\nhint: check that `drover serve` still runs, and that \
-                 the address is its gRPC one and not its HTTP one"
+                 the address is its gRPC one and not its HTTP one; with TLS, DROVER_ADDR starts with https://, and \
+                 SSL_CERT_FILE can name the certificate to trust"
             ),
         }
     }

@@ -1,54 +1,96 @@
 //! Wiring: the config becomes a fleet, a toolbox, providers and the loop over them.
 
+use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
 use drover_agent::{Agent, AgentConfig};
-use drover_api::{Keys, Service};
+use drover_api::{Policy, Service, Setup};
 use drover_fleet::{Fleet, FleetConfig};
-use drover_providers::Providers;
+use drover_providers::{ProviderConfig, Providers};
 use drover_tools::{Toolbox, ToolboxConfig};
 
 use crate::config::Config;
 
 pub struct Orchestrator {
     pub service: Service,
-    toolbox: Arc<Toolbox>,
+    parts: Parts,
+}
+
+/// What has state of its own, with the config that it was made from. A reload keeps it unless that has changed.
+struct Parts {
+    toolbox: (ToolboxConfig, Arc<Toolbox>),
+    providers: (BTreeMap<String, ProviderConfig>, Arc<Providers>),
 }
 
 impl Orchestrator {
-    pub fn start(config: Config, keys: Keys) -> Result<Self> {
-        let Config { default_model, server, fleet, models, tools, skills, mcp, providers } = config;
-        let fleet = Fleet::new(FleetConfig {
-            settings: fleet,
-            models,
-            default_model,
-            providers: providers.keys().cloned().collect(),
-            models_dir: server.models_dir,
-            workers_dir: workers_dir()?,
-        })?;
-        let approve = tools.approve.clone();
-        let toolbox =
-            Arc::new(Toolbox::new(ToolboxConfig { tools, skills, mcp, state_dir: server.state_dir })?);
-        let agent = Agent::new(AgentConfig {
-            // A provider wins over a hub owner of the same name.
-            models: vec![Arc::new(Providers::new(providers)?), Arc::new(fleet.clone())],
-            default_model: fleet.default_model().map(str::to_owned),
-            tools: Arc::clone(&toolbox) as _,
-            approve,
-        })?;
-        Ok(Self { service: Service { agent, fleet, keys }, toolbox })
+    pub fn start(config: Config, policy: Policy) -> Result<Self> {
+        crate::state::check(&config.server.state_dir)?;
+        let fleet = Fleet::new(config.server.models_dir.clone(), workers_dir()?)?;
+        let (setup, parts) = wire(config, policy, &fleet, None)?;
+        Ok(Self { service: Service::new(setup), parts })
+    }
+
+    /// After an error, nothing has changed.
+    pub fn reconfigure(&mut self, config: Config, policy: Policy) -> Result<()> {
+        let (setup, parts) = wire(config, policy, &self.service.fleet(), Some(self))?;
+        self.service.reconfigure(setup);
+        self.parts = parts;
+        Ok(())
     }
 
     /// Returns once no worker or tool server is left.
     pub async fn stop(&self) {
-        tokio::join!(self.service.fleet.shutdown(), self.toolbox.shutdown());
+        let fleet = self.service.fleet();
+        tokio::join!(fleet.shutdown(), self.parts.toolbox.1.shutdown());
+    }
+}
+
+fn wire(config: Config, policy: Policy, fleet: &Fleet, old: Option<&Orchestrator>) -> Result<(Setup, Parts)> {
+    let Config { default_model, server, fleet: settings, models, mut tools, skills, mcp, providers } = config;
+    let fleet = fleet.successor(FleetConfig {
+        models,
+        default_model,
+        providers: providers.keys().cloned().collect(),
+    })?;
+    let approve = std::mem::take(&mut tools.approve);
+    let tools = ToolboxConfig { tools, skills, mcp, state_dir: server.state_dir };
+    let parts = Parts {
+        providers: keep_or_make(old.map(|old| &old.parts.providers), providers, Providers::new)?,
+        toolbox: keep_or_make(old.map(|old| &old.parts.toolbox), tools, Toolbox::new)?,
+    };
+    let agent = AgentConfig {
+        // A provider wins over a hub owner of the same name.
+        models: vec![Arc::clone(&parts.providers.1) as _, Arc::new(fleet.clone())],
+        default_model: fleet.default_model().map(str::to_owned),
+        tools: Arc::clone(&parts.toolbox.1) as _,
+        approve,
+    };
+    let agent = match old {
+        Some(old) => old.service.agent().successor(agent)?,
+        None => Agent::new(agent)?,
+    };
+    fleet.apply(settings);
+    Ok((Setup { agent, fleet, policy: Arc::new(policy) }, parts))
+}
+
+fn keep_or_make<C: Clone + PartialEq, T>(
+    old: Option<&(C, Arc<T>)>,
+    config: C,
+    make: fn(C) -> Result<T, drover_chat::Error>,
+) -> Result<(C, Arc<T>)> {
+    match old {
+        Some((same, part)) if *same == config => Ok((config, Arc::clone(part))),
+        _ => Ok((config.clone(), Arc::new(make(config)?))),
     }
 }
 
 /// Through any link, since the workers are beside the real file.
+pub fn own_file() -> Result<PathBuf> {
+    std::env::current_exe().and_then(std::fs::canonicalize).context("cannot find drover's own file")
+}
+
 pub fn workers_dir() -> Result<PathBuf> {
-    let program = std::env::current_exe().and_then(std::fs::canonicalize);
-    Ok(program.context("cannot find drover's own file")?.with_file_name(""))
+    Ok(own_file()?.with_file_name(""))
 }

@@ -4,8 +4,7 @@ use std::fmt;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use bytesize::ByteSize;
-use drover_chat::{Options, ToolFormat};
+use drover_chat::{Options, ToolFormat, units};
 use drover_shared::{CacheType, Format};
 use serde::de::{self, Deserialize, Deserializer};
 
@@ -17,7 +16,6 @@ const MAX_REPLICAS: u32 = 64;
 const MAX_THREADS: u32 = 1024;
 const MIN_CONTEXT: u32 = 16;
 const MAX_TOKENS: u32 = 1 << 24;
-const MAX_DURATION: Duration = Duration::from_secs(10 * 365 * 24 * 3600);
 
 #[derive(Clone, Debug, Default, PartialEq, serde::Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -59,12 +57,12 @@ pub struct FleetSettings {
     /// Turns that may wait for a worker.
     pub max_queue: usize,
     /// The most system memory that all workers together may take.
-    #[serde(deserialize_with = "byte_size")]
+    #[serde(deserialize_with = "units::size")]
     pub memory_limit: Option<u64>,
     /// How long a worker may show no sign of progress.
-    #[serde(deserialize_with = "timeout")]
+    #[serde(deserialize_with = "units::timeout")]
     pub stall_timeout: Duration,
-    #[serde(deserialize_with = "timeout")]
+    #[serde(deserialize_with = "units::timeout")]
     pub load_timeout: Duration,
 }
 
@@ -92,6 +90,11 @@ impl ModelConfig {
 
     pub(crate) fn replicas(&self) -> usize {
         self.replicas.unwrap_or(1) as usize
+    }
+
+    /// Whether a worker that was started for one serves the other as well.
+    pub(crate) fn loads_like(&self, other: &Self) -> bool {
+        *other == Self { aliases: other.aliases.clone(), defaults: other.defaults.clone(), ..self.clone() }
     }
 
     /// Gives the key at fault, and what is wrong with it.
@@ -192,43 +195,14 @@ impl<'de> Deserialize<'de> for Source {
 /// Takes what Ollama's users know too: bare seconds, and a negative number for "forever".
 impl<'de> Deserialize<'de> for KeepAlive {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        let text = scalar(deserializer)?;
+        let text = units::scalar(deserializer)?;
         if text.eq_ignore_ascii_case("forever")
-            || text.strip_prefix('-').is_some_and(|rest| duration(rest).is_ok())
+            || text.strip_prefix('-').is_some_and(|rest| units::parse_duration(rest).is_ok())
         {
             return Ok(Self::Forever);
         }
-        duration(&text)
+        units::parse_duration(&text)
             .map(Self::For)
             .map_err(|problem| de::Error::custom(format!("{problem}, or \"forever\"")))
     }
-}
-
-fn timeout<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Duration, D::Error> {
-    match duration(&scalar(deserializer)?).map_err(de::Error::custom)? {
-        Duration::ZERO => Err(de::Error::custom("a time limit must be above zero")),
-        limit => Ok(limit),
-    }
-}
-
-fn duration(text: &str) -> Result<Duration, String> {
-    let seconds = text.parse().ok().and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
-    let parsed = seconds.or_else(|| humantime::parse_duration(text).ok());
-    parsed
-        .map(|duration| duration.min(MAX_DURATION))
-        .ok_or_else(|| format!("{text:?} is not a duration: write it like \"30s\", \"10m\" or \"2h\""))
-}
-
-fn byte_size<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<u64>, D::Error> {
-    let text = scalar(deserializer)?;
-    let problem = |_| de::Error::custom(format!("{text:?} is not a size: write it like \"24GiB\""));
-    text.parse::<ByteSize>().map(|size| Some(size.0)).map_err(problem)
-}
-
-/// A string or a number, as text.
-fn scalar<'de, D: Deserializer<'de>>(deserializer: D) -> Result<String, D::Error> {
-    Ok(match serde_json::Value::deserialize(deserializer)? {
-        serde_json::Value::String(text) => text.trim().to_owned(),
-        other => other.to_string(),
-    })
 }

@@ -12,23 +12,18 @@ use futures::stream::BoxStream;
 use crate::catalog::{Catalog, ModelInfo};
 use crate::config::{FleetSettings, KeepAlive, ModelConfig};
 use crate::generation::embedding::{self, EmbedRequest, Embeddings};
-use crate::hub::Hub;
+use crate::hub::{Hub, Settings};
 use crate::model::LocalModel;
-use crate::pool::{Pool, Want, WorkerInfo};
+use crate::pool::{Pool, Usage, Want, WorkerInfo};
 use crate::pull::{self, PullOptions, PullProgress};
 use crate::schedule::Need;
 
 pub struct FleetConfig {
-    pub settings: FleetSettings,
     pub models: BTreeMap<String, ModelConfig>,
     /// A name, or an absolute path.
     pub default_model: Option<String>,
     /// The configured providers. Their models are not the fleet's, even where a hub owner has the same name.
     pub providers: Vec<String>,
-    /// Replaces the Hugging Face cache.
-    pub models_dir: Option<PathBuf>,
-    /// Where the workers' programs are.
-    pub workers_dir: PathBuf,
 }
 
 #[derive(Clone)]
@@ -39,24 +34,37 @@ pub struct Fleet {
 }
 
 impl Fleet {
-    /// Must be called inside a tokio runtime. It starts no worker.
-    pub fn new(config: FleetConfig) -> Result<Self, Error> {
-        let hub = Hub::from_env(config.models_dir)?;
-        let catalog = Arc::new(Catalog::new(config.models, config.providers, hub, config.workers_dir)?);
+    /// A fleet that nothing has configured yet. Must be called inside a tokio runtime, and starts no worker.
+    ///
+    /// `models_dir` replaces the Hugging Face cache, and `workers_dir` holds the workers' programs.
+    pub fn new(models_dir: Option<PathBuf>, workers_dir: PathBuf) -> Result<Self, Error> {
+        let catalog = Arc::new(Catalog::new(Hub::new(Settings::from_env(models_dir)?)?, workers_dir));
+        Ok(Self { catalog, pool: Pool::new(), default_model: None })
+    }
+
+    /// The same workers under a new config. Those of a model that it changes or drops stop once this fleet, and
+    /// the responses that use the model, are gone.
+    pub fn successor(&self, config: FleetConfig) -> Result<Self, Error> {
+        let catalog = Arc::new(self.catalog.successor(config.models, config.providers)?);
         let name = |model: String| {
             if model.starts_with('/') { catalog.adopt(model.into()).name.clone() } else { model }
         };
-        Ok(Self { default_model: config.default_model.map(name), catalog, pool: Pool::new(config.settings) })
+        Ok(Self { default_model: config.default_model.map(name), catalog, pool: self.pool.clone() })
+    }
+
+    /// Takes effect at once, for this fleet and for those that share its workers.
+    pub fn apply(&self, settings: FleetSettings) {
+        self.pool.apply(settings);
     }
 
     pub fn default_model(&self) -> Option<&str> {
         self.default_model.as_deref()
     }
 
-    pub async fn models(&self) -> Result<Vec<ModelInfo>, Error> {
+    /// Each model's state is that of its `workers`.
+    pub async fn models(&self, workers: &[WorkerInfo]) -> Result<Vec<ModelInfo>, Error> {
         let catalog = Arc::clone(&self.catalog);
         let mut models = crate::blocking(move || catalog.list()).await?;
-        let workers = self.workers().await;
         for model in &mut models {
             let own =
                 workers.iter().filter(|worker| worker.model == model.name && worker.state != "stopping");
@@ -70,6 +78,15 @@ impl Fleet {
 
     pub async fn workers(&self) -> Vec<WorkerInfo> {
         self.pool.workers().await
+    }
+
+    /// Returns unless the fleet is deadlocked.
+    pub fn touch(&self) {
+        self.pool.settings();
+    }
+
+    pub async fn usage(&self) -> Usage {
+        self.pool.usage().await
     }
 
     /// A vector for each input. Dropping the future stops the work.
@@ -121,7 +138,8 @@ impl ModelSource for Fleet {
     }
 
     async fn list(&self) -> Vec<ModelCard> {
-        let models = self.models().await.unwrap_or_default().into_iter().filter(|model| model.downloaded);
+        let models = self.models(&self.workers().await).await.unwrap_or_default();
+        let models = models.into_iter().filter(|model| model.downloaded);
         let card = |model: ModelInfo| ModelCard {
             backend: model.backend.map(|format| format.to_string()).unwrap_or_default(),
             name: model.name,

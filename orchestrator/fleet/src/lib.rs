@@ -20,15 +20,22 @@ mod spec;
 mod survey;
 mod worker;
 
+use std::path::PathBuf;
+
 use drover_chat::{Error, ErrorKind};
 
 pub use catalog::ModelInfo;
 pub use config::{FleetSettings, KeepAlive, ModelConfig, Source};
 pub use fleet::{Fleet, FleetConfig};
 pub use generation::embedding::{EmbedInput, EmbedRequest, Embedding, Embeddings};
-pub use pool::WorkerInfo;
+pub use pool::{ModelUsage, Totals, Usage, WorkerInfo};
 pub use pull::{PullOptions, PullProgress};
 pub use survey::{Survey, survey};
+
+/// Where downloads go: the `configured` folder, or the Hugging Face cache.
+pub fn models_dir(configured: Option<PathBuf>) -> Result<PathBuf, Error> {
+    Ok(hub::Settings::from_env(configured)?.cache)
+}
 
 /// Runs work that would hold up other tasks.
 async fn blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> Result<T, Error> {

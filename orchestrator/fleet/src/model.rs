@@ -8,6 +8,7 @@ use drover_chat::{Error, Options};
 use futures::StreamExt;
 use tokio::sync::mpsc;
 use tokio_util::task::AbortOnDropHandle;
+use tracing::Instrument;
 
 use crate::catalog::Entry;
 use crate::generation::{self, Generation};
@@ -33,7 +34,7 @@ impl Model for LocalModel {
         let (deltas, mut received) = mpsc::unbounded_channel();
         let generation = Generation::new(self.pool.clone(), Arc::clone(&self.entry), turn, deltas);
         async_stream::stream! {
-            let _task = AbortOnDropHandle::new(tokio::spawn(generation.run()));
+            let _task = AbortOnDropHandle::new(tokio::spawn(generation.run().in_current_span()));
             while let Some(delta) = received.recv().await {
                 yield delta;
             }

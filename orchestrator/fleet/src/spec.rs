@@ -11,9 +11,13 @@ use crate::worker::program;
 
 const MAX_TEMPLATE_BYTES: u64 = 1 << 20;
 
+/// Tells a model from the one that had its name before a reload.
+pub(crate) type ModelId = u64;
+
 /// A model whose files were checked, and whose worker was found and says that it can run them.
 #[derive(Clone, Debug)]
 pub(crate) struct Spec {
+    pub id: ModelId,
     pub name: String,
     pub config: Arc<ModelConfig>,
     pub format: Format,
@@ -36,6 +40,7 @@ pub(crate) enum Accelerator {
 
 impl Spec {
     pub async fn read(
+        id: ModelId,
         name: &str,
         config: &Arc<ModelConfig>,
         path: PathBuf,
@@ -72,6 +77,7 @@ impl Spec {
         Ok(Self {
             accelerator: program::probe(&program, name, architecture.as_deref()).await?,
             template: read_template(config.chat_template.as_deref()).await?,
+            id,
             name: name.to_owned(),
             config: Arc::clone(config),
             format,

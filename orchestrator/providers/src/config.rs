@@ -2,8 +2,9 @@
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
+use std::time::Duration;
 
-use drover_chat::{Error, Options, ToolFormat};
+use drover_chat::{Error, Options, ToolFormat, units};
 use serde::Deserialize;
 
 #[derive(Clone, Debug, PartialEq, Deserialize)]
@@ -27,10 +28,12 @@ pub struct ProviderConfig {
     /// Kind `anthropic`: other versions of the hosted tools, by name.
     #[serde(default)]
     pub hosted_tools: BTreeMap<String, HostedToolConfig>,
-    /// The longest silence, such as `"5m"`.
-    pub idle_timeout: Option<String>,
+    /// The longest silence.
+    #[serde(default, deserialize_with = "units::timeout")]
+    pub idle_timeout: Option<Duration>,
     /// The longest that one request to the provider may take.
-    pub timeout: Option<String>,
+    #[serde(default, deserialize_with = "units::timeout")]
+    pub timeout: Option<Duration>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]

@@ -16,7 +16,6 @@ use crate::refusal::Refusal;
 
 const DEFAULT_IDLE_TIMEOUT: Duration = Duration::from_secs(300);
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(3600);
-const MAX_TIMEOUT: Duration = Duration::from_secs(7 * 86_400);
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 /// The waits before the two retries, when the provider names none.
 const BACKOFF: [Duration; 2] = [Duration::from_millis(500), Duration::from_secs(1)];
@@ -47,20 +46,13 @@ pub(crate) struct Response<'a> {
 
 impl Endpoint {
     pub(crate) fn new(name: &str, config: &ProviderConfig) -> Result<Self, Error> {
-        let duration =
-            |key, text: &Option<String>, default| match text.as_deref().map(humantime::parse_duration) {
-                None => Ok(default),
-                Some(Ok(duration)) if !duration.is_zero() && duration <= MAX_TIMEOUT => Ok(duration),
-                Some(_) => Err(bad_setting(name, key, "must be a time above zero and at most a week")
-                    .hint(r#"write it as "90s" or "10m""#)),
-            };
         Ok(Self {
             name: name.into(),
             kind: config.kind,
             base_url: base_url(name, config)?,
             key: KeySource::new(name, config)?,
-            idle_timeout: duration("idle_timeout", &config.idle_timeout, DEFAULT_IDLE_TIMEOUT)?,
-            timeout: duration("timeout", &config.timeout, DEFAULT_TIMEOUT)?,
+            idle_timeout: config.idle_timeout.unwrap_or(DEFAULT_IDLE_TIMEOUT),
+            timeout: config.timeout.unwrap_or(DEFAULT_TIMEOUT),
             client: OnceLock::new(),
         })
     }

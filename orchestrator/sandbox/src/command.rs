@@ -58,13 +58,15 @@ impl fmt::Display for Exit {
     }
 }
 
-/// Why a command did not run. One that ran and failed is an [`Exit`].
+/// Why a command did not run to its end. One that ran and failed is an [`Exit`].
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
     #[error("`{program}` was not found; the PATH searched was {path}")]
     NotFound { program: String, path: String },
     #[error("{0}")]
     Start(String),
+    #[error("the command was stopped, because {0}")]
+    Stopped(String),
     #[error("the launcher failed: {0}")]
     Launcher(#[from] io::Error),
 }

@@ -18,8 +18,6 @@ use nix::unistd::Pid;
 use crate::plan::{LAUNCHER_FLAG, Outcome, Plan};
 use crate::{Error, Exit, os};
 
-const MAX_FILE_BYTES: u64 = 16 << 30;
-
 static PATH: OnceLock<PathBuf> = OnceLock::new();
 
 /// Call this first in `main`, before any thread starts. In a launcher it never returns.
@@ -58,9 +56,9 @@ fn supervise(socket: &UnixStream) -> io::Result<Exit> {
     reader.read_line(&mut line)?;
     let plan: Plan = serde_json::from_str(&line)?;
     keep_descriptors_from_children()?;
-    if plan.confinement.is_some() {
+    if let Some(confinement) = &plan.confinement {
         lower_limit(Resource::RLIMIT_CORE, 0)?;
-        lower_limit(Resource::RLIMIT_FSIZE, MAX_FILE_BYTES)?;
+        lower_limit(Resource::RLIMIT_FSIZE, confinement.max_file_bytes)?;
     }
 
     let signals = block_signals()?;

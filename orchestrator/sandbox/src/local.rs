@@ -24,6 +24,8 @@ pub struct LocalSandbox {
     pub work: PathBuf,
     /// `HOME` and `TMPDIR`, which keeps caches out of the work folder.
     pub temp: PathBuf,
+    /// No file can be written past this size.
+    pub max_file_bytes: u64,
 }
 
 /// What every command may reach.
@@ -106,6 +108,7 @@ impl LocalSandbox {
             write: vec![self.work.clone(), self.temp.clone()],
             hidden: real_paths(&policy.hidden),
             network: policy.network,
+            max_file_bytes: self.max_file_bytes,
             max_landlock_abi: check::max_landlock_abi(),
         });
         let env = self.environment(join(search));

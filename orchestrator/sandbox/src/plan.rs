@@ -29,6 +29,7 @@ pub struct Confinement {
     /// Left out of any readable folder that contains them.
     pub hidden: Vec<PathBuf>,
     pub network: bool,
+    pub max_file_bytes: u64,
     pub max_landlock_abi: Option<i32>,
 }
 

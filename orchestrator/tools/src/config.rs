@@ -6,16 +6,16 @@ use std::ops::RangeInclusive;
 use std::path::PathBuf;
 use std::time::Duration;
 
+use drover_chat::units;
 use serde::Deserialize;
-use serde::de::{self, Deserializer, Visitor};
+use serde::de::{self, Deserializer};
 
 /// The folder that agents share by convention. Nobody asked for it, so its absence is not a fault.
 pub(crate) const USUAL_SKILLS: &str = ".agents/skills";
 
 const BYTES: RangeInclusive<usize> = 1 << 10..=2 << 20;
-const TIME: RangeInclusive<Duration> = Duration::from_millis(1)..=Duration::from_secs(365 * 24 * 3600);
 
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct ToolboxConfig {
     pub tools: ToolsConfig,
     pub skills: SkillsConfig,
@@ -42,8 +42,11 @@ pub struct ToolsConfig {
     #[serde(deserialize_with = "bytes")]
     pub max_result_bytes: usize,
     /// How long a session's folder outlasts its last request.
-    #[serde(deserialize_with = "duration")]
+    #[serde(deserialize_with = "units::timeout")]
     pub session_idle: Duration,
+    /// The most that a scratch or session folder may hold.
+    #[serde(deserialize_with = "units::size")]
+    pub max_folder_size: u64,
     /// Drover's own config and key files, which stay unreadable inside a folder that code may read.
     #[serde(skip)]
     pub secret_files: Vec<PathBuf>,
@@ -61,6 +64,7 @@ impl Default for ToolsConfig {
             unconfined: false,
             max_result_bytes: 64 << 10,
             session_idle: Duration::from_secs(3600),
+            max_folder_size: 16 << 30,
             secret_files: Vec::new(),
         }
     }
@@ -96,10 +100,10 @@ pub struct McpConfig {
     pub url: Option<String>,
     pub headers: BTreeMap<String, String>,
     /// The time to start and list its tools.
-    #[serde(deserialize_with = "duration")]
+    #[serde(deserialize_with = "units::timeout")]
     pub startup_timeout: Duration,
     /// A limit on each call, besides the request's `tool_call_timeout`.
-    #[serde(deserialize_with = "some_duration")]
+    #[serde(deserialize_with = "units::timeout")]
     pub call_timeout: Option<Duration>,
 }
 
@@ -132,59 +136,11 @@ fn bytes<'de, D: Deserializer<'de>>(deserializer: D) -> Result<usize, D::Error> 
     BYTES.contains(&bytes).then_some(bytes).ok_or_else(|| de::Error::custom(expected()))
 }
 
-fn some_duration<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Duration>, D::Error> {
-    duration(deserializer).map(Some)
-}
-
-fn duration<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Duration, D::Error> {
-    struct Time;
-    impl Visitor<'_> for Time {
-        type Value = Duration;
-
-        fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-            f.write_str("a time above zero and up to a year, in seconds or as text such as \"90s\" or \"2h\"")
-        }
-
-        fn visit_str<E: de::Error>(self, text: &str) -> Result<Duration, E> {
-            let seconds = || Duration::try_from_secs_f64(text.trim().parse().ok()?).ok();
-            let time = humantime::parse_duration(text).ok().or_else(seconds);
-            time.filter(|time| TIME.contains(time))
-                .ok_or_else(|| E::invalid_value(de::Unexpected::Str(text), &self))
-        }
-
-        fn visit_f64<E: de::Error>(self, seconds: f64) -> Result<Duration, E> {
-            self.visit_str(&seconds.to_string())
-        }
-
-        fn visit_i64<E: de::Error>(self, seconds: i64) -> Result<Duration, E> {
-            self.visit_str(&seconds.to_string())
-        }
-
-        fn visit_u64<E: de::Error>(self, seconds: u64) -> Result<Duration, E> {
-            self.visit_str(&seconds.to_string())
-        }
-    }
-    deserializer.deserialize_any(Time)
-}
-
 #[cfg(test)]
 mod tests {
     use serde_json::{from_value, json};
 
     use super::*;
-
-    #[test]
-    fn times_are_seconds_or_text() {
-        for (time, seconds) in [(json!(90), 90.0), (json!(0.5), 0.5), (json!("2m"), 120.0), (json!("7"), 7.0)]
-        {
-            let config: ToolsConfig = from_value(json!({"session_idle": time})).unwrap();
-            assert_eq!(config.session_idle, Duration::from_secs_f64(seconds));
-        }
-        for time in [json!(0), json!(-1), json!("soon"), json!(1e30), json!(true)] {
-            let error = from_value::<ToolsConfig>(json!({"session_idle": time})).unwrap_err();
-            assert!(error.to_string().contains("such as \"90s\""), "{error}");
-        }
-    }
 
     #[test]
     fn a_size_out_of_range_names_the_range() {

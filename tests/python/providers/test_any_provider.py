@@ -198,7 +198,7 @@ def test_configured_models_are_listed(rig):
         (f'base_url = "http://me:{KEY}@127.0.0.1:1"', "base_url"),
         (f'api_key_env = "{KEY}"', "api_key_env"),
         ('api_key_env = "A"\napi_key_file = "b"', "keep one"),
-        ('timeout = "soon"', "timeout"),
+        ('timeout = "soon"', "is not a time"),
         ('tool_format = "hermes"', "tool_format"),
         ("defaults.top_p = 7", "top_p"),
         ('hosted_tools.bash.type = "x"', "code_execution"),

@@ -13,6 +13,8 @@ use futures::future::join_all;
 use nix::sys::signal::Signal;
 use serde_json::json;
 
+use crate::count;
+
 const CLIENTS: usize = 6;
 
 #[tokio::test]
@@ -48,10 +50,6 @@ async fn real_engines_lose_and_repeat_nothing() {
         };
         storm(&service, count("DROVER_ENGINE_FAULTS", 3), 0, request, check).await;
     }
-}
-
-fn count(variable: &str, default: u32) -> u32 {
-    std::env::var(variable).map_or(default, |text| text.parse().unwrap())
 }
 
 /// Every `freeze_every`th fault is a SIGSTOP, and the others are SIGKILLs.

@@ -10,6 +10,8 @@ mod main_job;
 mod orphans;
 mod pull;
 mod resume;
+#[cfg(target_os = "linux")]
+mod soak;
 
 use drover_tests::service::{Service, until};
 use serde_json::{Value, json};
@@ -22,6 +24,11 @@ fn call(name: &str, arguments: Value) -> String {
 /// A script whose answer never ends.
 fn endless() -> Value {
     json!({"rules": [{"contains": "short", "reply": "Done."}, {"then_repeat": "and on "}], "step_ms": 2})
+}
+
+/// How much of a long run to do.
+fn count(variable: &str, default: u32) -> u32 {
+    std::env::var(variable).map_or(default, |text| text.parse().unwrap())
 }
 
 fn json_lines(text: &str) -> Vec<Value> {

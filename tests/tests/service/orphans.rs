@@ -44,7 +44,8 @@ async fn two_seconds_after_a_kill_no_worker_or_tool_is_left() {
 
 #[tokio::test]
 async fn a_stopped_service_ends_its_streams_and_its_workers() {
-    let mut service = Home::default().scripted("m", &endless(), "").serve().await;
+    let mut service =
+        Home::default().config("server.drain_timeout = 0").scripted("m", &endless(), "").serve().await;
     let mut reply = service.begin(ask("m", "Go on.")).await;
     reply.until("text").await;
     let pid = worker_pid(&service, "m", "ready").await;

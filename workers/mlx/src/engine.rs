@@ -64,6 +64,8 @@ fn load(request: &LoadRequest) -> Result<Loaded<Mlx>> {
              or set `devices = []` to use the CPU",
         ));
     }
+    #[cfg(target_os = "macos")]
+    use_packaged_kernels()?;
     let folder = Folder::open(request)?;
     let tokenizer = folder.tokenizer()?;
     Device::set_default(&if on_gpu { Device::gpu() } else { Device::cpu() });
@@ -79,4 +81,14 @@ fn load(request: &LoadRequest) -> Result<Loaded<Mlx>> {
     let caches = (0..folder.limits.sequences).map(|_| decoder.empty_cache()).collect();
     let vocabulary = folder.config.vocabulary as usize;
     Ok(folder.loaded(Mlx { decoder, caches, logits: Vec::new(), vocabulary }, tokenizer))
+}
+
+/// Otherwise MLX looks in the home folder of whoever built it.
+#[cfg(target_os = "macos")]
+fn use_packaged_kernels() -> Result<()> {
+    let kernels = std::env::current_exe().unwrap_or_default().with_file_name("../lib/drover/mlx.metallib");
+    if kernels.is_file() {
+        mlx_rs::metal::set_metallib_path(kernels.to_string_lossy())?;
+    }
+    Ok(())
 }

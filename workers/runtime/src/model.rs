@@ -96,6 +96,7 @@ impl Model {
         sampling.logit_bias.extend(self.suppressed.iter().map(|&token| (token, f32::NEG_INFINITY)));
         let max_tokens = request.max_tokens.map_or(room, |most| room.min(most as usize));
         let rules = Rules {
+            request_id: request.request_id,
             sampler: Sampler::new(sampling, &prompt, self.vocabulary.size()).map_err(invalid)?,
             grammar: grammar.transpose().map_err(|reason| refused(Kind::Grammar, reason))?,
             span: span.transpose().map_err(invalid::<EngineError>)?,

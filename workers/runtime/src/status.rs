@@ -22,12 +22,22 @@ impl Gauges {
     }
 
     /// Publishes the load, and restarts the busy clock if there is any.
-    pub fn set_load(&self, running: usize, waiting: usize, cache_used_tokens: usize) {
+    pub fn set_load(&self, running: usize, waiting: usize) {
         let mut state = self.0.lock();
         state.busy_since = (running + waiting > 0).then(Instant::now);
         state.status.running = running as u32;
         state.status.waiting = waiting as u32;
-        state.status.cache_used_tokens = cache_used_tokens as u32;
+    }
+
+    pub fn set_cache(&self, used_tokens: usize, held_tokens: usize) {
+        let status = &mut self.0.lock().status;
+        (status.cache_used_tokens, status.cache_held_tokens) = (used_tokens as u32, held_tokens as u32);
+    }
+
+    pub fn count_guesses(&self, guessed: usize, accepted: usize) {
+        let status = &mut self.0.lock().status;
+        status.guessed_tokens += guessed as u64;
+        status.accepted_guesses += accepted as u64;
     }
 
     pub fn count_step(&self, took: Duration) {

@@ -1,39 +1,46 @@
-//! Checks a call's key before its message is read.
+//! Takes a call through the door, and checks its rights.
 
-use drover_chat::{Caller, Error, ErrorKind};
-use tonic::service::Interceptor;
+use axum::extract::State;
+use axum::middleware::Next;
+use axum::response::Response;
+use drover_chat::{Error, ErrorKind};
+use drover_proto::MAX_MESSAGE_BYTES;
 use tonic::{Request, Status};
 
-use crate::Keys;
-use crate::keys::Access;
+use super::weight;
+use crate::Service;
+use crate::door::{self, Pass, Rules};
 use crate::status::status;
 
-#[derive(Clone)]
-pub(super) struct Authenticate(pub Keys);
-
-impl Interceptor for Authenticate {
-    fn call(&mut self, mut request: Request<()>) -> Result<Request<()>, Status> {
-        let header = |name| request.metadata().get(name).map(|value| value.as_bytes());
-        let access = self.0.admit(header("authorization"), header("x-api-key")).map_err(status)?;
-        request.extensions_mut().insert(access);
-        Ok(request)
+pub(super) async fn admit(
+    State(service): State<Service>,
+    request: axum::extract::Request,
+    next: Next,
+) -> Response {
+    let path = request.uri().path();
+    // Health and reflection need no key: probes cannot send one, and the protos are public.
+    if path.starts_with("/grpc.") {
+        return next.run(request).await;
     }
+    let rules = Rules {
+        max_body_bytes: MAX_MESSAGE_BYTES + weight::PREFIX_BYTES,
+        is_urgent: path == "/drover.v1.Inference/Approve",
+        weigh: weight::fields,
+    };
+    let admitted = door::admit(&service, rules, request, next).await;
+    admitted.unwrap_or_else(|failure| status(failure.error().clone()).into_http())
 }
 
-pub(super) fn caller<T>(request: &Request<T>) -> Result<Caller, Status> {
-    Ok(access(request)?.caller.clone())
+/// Fails closed on a call that did not come through [`admit`].
+pub(super) fn pass<T>(request: &Request<T>) -> Result<Pass, Status> {
+    let unchecked = || status(Error::new(ErrorKind::Internal, "the call's key was not checked"));
+    request.extensions().get().cloned().ok_or_else(unchecked)
 }
 
 pub(super) fn require_admin<T>(request: &Request<T>) -> Result<(), Status> {
-    if access(request)?.admin {
+    if pass(request)?.access().admin {
         return Ok(());
     }
     let error = Error::new(ErrorKind::PermissionDenied, "this key may not pull, load or unload models");
     Err(status(error.hint("use one of the config's `admin_keys`")))
-}
-
-/// Fails closed on a service that was added without [`Authenticate`].
-fn access<T>(request: &Request<T>) -> Result<&Access, Status> {
-    let unchecked = || status(Error::new(ErrorKind::Internal, "the call's key was not checked"));
-    request.extensions().get().ok_or_else(unchecked)
 }

@@ -1,33 +1,26 @@
 //! The `Inference` service.
 
-use drover_agent::Agent;
-use drover_fleet::Fleet;
 use drover_proto::v1;
 use drover_proto::v1::inference_server::Inference;
 use futures::stream::BoxStream;
 use futures::{StreamExt, TryStreamExt};
-use tokio_util::sync::CancellationToken;
 use tonic::{Request, Response, Status};
 
-use super::auth::caller;
-use super::{embed, event, request};
-use crate::relay::relay;
-use crate::serving::unless_cut_off;
+use super::auth::pass;
+use super::{embed, event, request, weight};
+use crate::Service;
+use crate::door::Pass;
 use crate::status::status;
 
-pub(super) struct InferenceService {
-    pub agent: Agent,
-    pub fleet: Fleet,
-    pub cutoff: CancellationToken,
-}
+pub(super) struct InferenceService(pub Service);
 
 #[tonic::async_trait]
 impl Inference for InferenceService {
     type ChatStream = BoxStream<'static, Result<v1::ChatEvent, Status>>;
 
     async fn chat(&self, call: Request<v1::ChatRequest>) -> Result<Response<Self::ChatStream>, Status> {
-        let request = request::read(caller(&call)?, call.into_inner()).map_err(status)?;
-        let events = relay(self.agent.run(request), self.cutoff.clone());
+        let (pass, request) = read(call)?;
+        let events = self.0.respond(&pass, request);
         Ok(Response::new(events.map_ok(event::write).map_err(status).boxed()))
     }
 
@@ -36,13 +29,16 @@ impl Inference for InferenceService {
         call: Request<v1::ApproveRequest>,
     ) -> Result<Response<v1::ApproveResponse>, Status> {
         let answer = call.get_ref();
-        self.agent.approve(&caller(&call)?, &answer.approval_id, answer.approve).map_err(status)?;
+        self.0
+            .agent()
+            .approve(&pass(&call)?.access().caller, &answer.approval_id, answer.approve)
+            .map_err(status)?;
         Ok(Response::new(v1::ApproveResponse {}))
     }
 
     async fn embed(&self, call: Request<v1::EmbedRequest>) -> Result<Response<v1::EmbedResponse>, Status> {
         let request = embed::read(call.into_inner()).map_err(status)?;
-        let embeddings = unless_cut_off(&self.cutoff, self.fleet.embed(request)).await.map_err(status)?;
+        let embeddings = self.0.unless_cut_off(self.0.fleet().embed(request)).await.map_err(status)?;
         Ok(Response::new(embed::write(embeddings)))
     }
 
@@ -50,8 +46,8 @@ impl Inference for InferenceService {
         &self,
         call: Request<v1::ChatRequest>,
     ) -> Result<Response<v1::CountTokensResponse>, Status> {
-        let request = request::read(caller(&call)?, call.into_inner()).map_err(status)?;
-        let prompt_tokens = self.agent.count_tokens(request).await.map_err(status)?;
+        let (pass, request) = read(call)?;
+        let prompt_tokens = self.0.agent().count_tokens(pass.stamp(request)).await.map_err(status)?;
         Ok(Response::new(v1::CountTokensResponse { prompt_tokens }))
     }
 
@@ -59,7 +55,7 @@ impl Inference for InferenceService {
         &self,
         call: Request<v1::ListToolsRequest>,
     ) -> Result<Response<v1::ListToolsResponse>, Status> {
-        let offer = self.agent.list_tools(&caller(&call)?).await.map_err(status)?;
+        let offer = self.0.agent().list_tools(&pass(&call)?.access().caller).await.map_err(status)?;
         let tools = offer.tools.iter().map(|tool| tool.spec()).map(|spec| v1::Tool {
             name: spec.name.clone(),
             description: spec.description.clone(),
@@ -78,4 +74,10 @@ impl Inference for InferenceService {
             warnings: offer.warnings,
         }))
     }
+}
+
+fn read(call: Request<v1::ChatRequest>) -> Result<(Pass, drover_chat::Request), Status> {
+    let pass = pass(&call)?;
+    pass.charge_values(weight::json_values(call.get_ref())).map_err(status)?;
+    Ok((pass, request::read(call.into_inner()).map_err(status)?))
 }

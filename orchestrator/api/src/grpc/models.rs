@@ -1,6 +1,6 @@
 //! The `Models` service.
 
-use drover_fleet::{Fleet, ModelInfo, PullOptions, PullProgress, WorkerInfo};
+use drover_fleet::{ModelInfo, PullOptions, PullProgress, WorkerInfo};
 use drover_proto::v1;
 use drover_proto::v1::models_server::Models;
 use futures::stream::BoxStream;
@@ -8,9 +8,10 @@ use futures::{StreamExt, TryStreamExt};
 use tonic::{Request, Response, Status};
 
 use super::auth::require_admin;
+use crate::Service;
 use crate::status::status;
 
-pub(super) struct ModelsService(pub Fleet);
+pub(super) struct ModelsService(pub Service);
 
 #[tonic::async_trait]
 impl Models for ModelsService {
@@ -20,10 +21,12 @@ impl Models for ModelsService {
         &self,
         _: Request<v1::ListModelsRequest>,
     ) -> Result<Response<v1::ListModelsResponse>, Status> {
+        let fleet = self.0.fleet();
+        let workers = fleet.workers().await;
         Ok(Response::new(v1::ListModelsResponse {
-            models: self.0.models().await.map_err(status)?.into_iter().map(model).collect(),
-            workers: self.0.workers().await.into_iter().map(worker).collect(),
-            default_model: self.0.default_model().unwrap_or_default().to_owned(),
+            models: fleet.models(&workers).await.map_err(status)?.into_iter().map(model).collect(),
+            workers: workers.into_iter().map(worker).collect(),
+            default_model: fleet.default_model().unwrap_or_default().to_owned(),
         }))
     }
 
@@ -31,21 +34,27 @@ impl Models for ModelsService {
         require_admin(&call)?;
         let v1::PullRequest { model, dry_run, refresh } = call.into_inner();
         Ok(Response::new(
-            self.0.pull(model, PullOptions { dry_run, refresh }).map_ok(progress).map_err(status).boxed(),
+            self.0
+                .fleet()
+                .pull(model, PullOptions { dry_run, refresh })
+                .map_ok(progress)
+                .map_err(status)
+                .boxed(),
         ))
     }
 
     async fn load(&self, call: Request<v1::LoadRequest>) -> Result<Response<v1::LoadResponse>, Status> {
         require_admin(&call)?;
-        let model = self.0.load(&call.get_ref().model, false).await.map_err(status)?;
+        let fleet = self.0.fleet();
+        let model = self.0.unless_cut_off(fleet.load(&call.get_ref().model, false)).await.map_err(status)?;
         let workers =
-            self.0.workers().await.into_iter().filter(|info| info.model == model).map(worker).collect();
+            fleet.workers().await.into_iter().filter(|info| info.model == model).map(worker).collect();
         Ok(Response::new(v1::LoadResponse { model, workers }))
     }
 
     async fn unload(&self, call: Request<v1::UnloadRequest>) -> Result<Response<v1::UnloadResponse>, Status> {
         require_admin(&call)?;
-        let stopped = self.0.unload(&call.get_ref().model).await.map_err(status)?;
+        let stopped = self.0.fleet().unload(&call.get_ref().model).await.map_err(status)?;
         Ok(Response::new(v1::UnloadResponse { stopped: stopped as u32 }))
     }
 }

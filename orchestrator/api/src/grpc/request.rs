@@ -1,12 +1,12 @@
 //! Reads a `ChatRequest`.
 
 use drover_chat::{
-    Arguments, Caller, Error, Message, Options, Request, ResponseFormat, ToolCall, ToolChoice, ToolSpec,
+    Arguments, Error, Message, Options, Request, ResponseFormat, ToolCall, ToolChoice, ToolSpec,
 };
 use drover_proto::v1;
 use serde_json::{Value, json};
 
-pub(super) fn read(caller: Caller, wire: v1::ChatRequest) -> Result<Request, Error> {
+pub(super) fn read(wire: v1::ChatRequest) -> Result<Request, Error> {
     let mut logit_bias = Vec::from_iter(wire.logit_bias);
     logit_bias.sort_by_key(|&(token, _)| token);
     let options = Options {
@@ -49,8 +49,8 @@ pub(super) fn read(caller: Caller, wire: v1::ChatRequest) -> Result<Request, Err
         options,
         session_id: wire.session_id,
         workdir: wire.workdir,
-        caller,
         sees_approvals: true,
+        ..Request::default()
     })
 }
 

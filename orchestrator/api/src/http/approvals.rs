@@ -3,22 +3,22 @@
 use axum::extract::rejection::PathRejection;
 use axum::extract::{Path, State};
 use axum::{Extension, Json};
-use drover_chat::Caller;
 use serde_json::{Value, json};
 
-use super::App;
 use super::body::JsonBody;
 use super::failure::Failure;
+use crate::Service;
+use crate::door::Pass;
 
 pub(super) async fn answer(
-    State(app): State<App>,
-    Extension(caller): Extension<Caller>,
+    State(service): State<Service>,
+    Extension(pass): Extension<Pass>,
     id: Result<Path<String>, PathRejection>,
     body: JsonBody,
 ) -> Result<Json<Value>, Failure> {
     // An id that is not even text is as unknown as any other.
     let id = id.map(|Path(id)| id).unwrap_or_default();
     let approve = body.root().required("approve")?;
-    app.agent.approve(&caller, &id, approve)?;
+    service.agent().approve(&pass.access().caller, &id, approve)?;
     Ok(Json(json!({"approval_id": id, "approve": approve})))
 }

@@ -1,24 +1,17 @@
-//! Reads a request's JSON body, within limits.
+//! Parses a request's JSON body, within limits.
 
-use std::time::Duration;
-
-use axum::body::BodyDataStream;
+use axum::body::to_bytes;
 use axum::extract::{FromRequest, Request};
 use axum::http::{StatusCode, header};
 use drover_chat::{Error, ErrorKind};
-use futures::StreamExt;
 use serde_json::{Map, Value};
-use tokio::time::timeout;
 
 use super::failure::Failure;
 use super::json::Object;
+use crate::door::Pass;
+use crate::server::failed;
 
-const MAX_BODY_BYTES: usize = 32 << 20;
 const MAX_DEPTH: usize = 100;
-/// A parsed value takes some fifty times the two bytes of `0,`, so size alone does not bound memory.
-const MAX_VALUES: usize = 1_000_000;
-/// The longest pause in the middle of a body.
-const PATIENCE: Duration = Duration::from_secs(60);
 /// A larger body is parsed off the threads that serve other streams.
 const INLINE_BYTES: usize = 256 << 10;
 
@@ -35,44 +28,30 @@ impl<S: Sync> FromRequest<S> for JsonBody {
     type Rejection = Failure;
 
     async fn from_request(request: Request, _: &S) -> Result<Self, Failure> {
-        let bytes = receive(request).await?;
-        if bytes.len() <= INLINE_BYTES {
-            return Ok(Self(parse(bytes)?));
+        if request.headers().get(header::CONTENT_ENCODING).is_some_and(|encoding| encoding != "identity") {
+            let error = bad_body("is compressed").hint("send it without `Content-Encoding`");
+            return Err(Failure::from(error).with_status(StatusCode::UNSUPPORTED_MEDIA_TYPE));
         }
-        let parsed = tokio::task::spawn_blocking(|| parse(bytes)).await;
-        Ok(Self(parsed.map_err(|error| Error::new(ErrorKind::Internal, error.to_string()))??))
+        let pass =
+            request.extensions().get::<Pass>().cloned().ok_or_else(|| failed("the door was skipped"))?;
+        // The door has received all of it.
+        let bytes = Vec::from(to_bytes(request.into_body(), usize::MAX).await.map_err(failed)?);
+        let is_small = bytes.len() <= INLINE_BYTES;
+        let read = move || parse(bytes, |values| pass.charge_values(values));
+        Ok(Self(if is_small {
+            read()?
+        } else {
+            tokio::task::spawn_blocking(read).await.map_err(failed)??
+        }))
     }
 }
 
-async fn receive(request: Request) -> Result<Vec<u8>, Failure> {
-    let headers = request.headers();
-    if headers.get(header::CONTENT_ENCODING).is_some_and(|encoding| encoding != "identity") {
-        let error = bad_body("is compressed").hint("send it without `Content-Encoding`");
-        return Err(Failure::from(error).with_status(StatusCode::UNSUPPORTED_MEDIA_TYPE));
-    }
-    let declared = headers.get(header::CONTENT_LENGTH).and_then(|length| length.to_str().ok()?.parse().ok());
-    let mut chunks = request.into_body().into_data_stream();
-    let mut bytes = Vec::new();
-    while bytes.len().max(declared.unwrap_or(0)) <= MAX_BODY_BYTES {
-        match timeout(PATIENCE, chunks.next()).await {
-            Ok(Some(Ok(chunk))) => bytes.extend_from_slice(&chunk),
-            Ok(None) => return Ok(bytes),
-            Ok(Some(Err(_))) | Err(_) => return Err(bad_body("stopped before its end").into()),
-        }
-    }
-    discard(chunks);
-    let error =
-        bad_body(&format!("is larger than {} MiB", MAX_BODY_BYTES >> 20)).hint("shorten the conversation");
-    Err(Failure::from(error).with_status(StatusCode::PAYLOAD_TOO_LARGE))
-}
-
-/// A client that is still sending would see a reset connection in place of the refusal.
-fn discard(chunks: BodyDataStream) {
-    tokio::spawn(timeout(PATIENCE, chunks.all(async |chunk| chunk.is_ok())));
-}
-
-fn parse(mut bytes: Vec<u8>) -> Result<Map<String, Value>, Error> {
-    prepare(&mut bytes)?;
+/// `admit` sees the number of values before any is allocated.
+fn parse(
+    mut bytes: Vec<u8>,
+    admit: impl FnOnce(usize) -> Result<(), Error>,
+) -> Result<Map<String, Value>, Error> {
+    admit(prepare(&mut bytes)?)?;
     match serde_json::from_slice(bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes)) {
         Ok(Value::Object(object)) => Ok(object),
         Ok(_) => Err(bad_body("must be a JSON object")),
@@ -80,8 +59,8 @@ fn parse(mut bytes: Vec<u8>) -> Result<Map<String, Value>, Error> {
     }
 }
 
-/// Checks the limits before anything is allocated, and mends unpaired surrogates.
-fn prepare(bytes: &mut [u8]) -> Result<(), Error> {
+/// Checks the depth, mends unpaired surrogates, and counts the values.
+fn prepare(bytes: &mut [u8]) -> Result<usize, Error> {
     let (mut at, mut in_string, mut depth, mut values) = (0, false, 0usize, 0);
     while let Some(&byte) = bytes.get(at) {
         match (in_string, byte) {
@@ -95,12 +74,9 @@ fn prepare(bytes: &mut [u8]) -> Result<(), Error> {
         if depth > MAX_DEPTH {
             return Err(bad_body(&format!("nests more than {MAX_DEPTH} levels deep")).hint("flatten it"));
         }
-        if values > MAX_VALUES {
-            return Err(bad_body(&format!("holds more than {MAX_VALUES} JSON values")).hint("send fewer"));
-        }
         at += 1;
     }
-    Ok(())
+    Ok(values)
 }
 
 /// Returns how many bytes to skip. JavaScript clients that cut a tool's output in the middle of an emoji send
@@ -133,7 +109,7 @@ mod tests {
     use super::*;
 
     fn text_of(body: &str) -> Result<Value, String> {
-        parse(body.into()).map(|object| object["a"].clone()).map_err(|error| error.message)
+        parse(body.into(), |_| Ok(())).map(|object| object["a"].clone()).map_err(|error| error.message)
     }
 
     #[test]
@@ -147,8 +123,7 @@ mod tests {
     fn limits_count_structure_and_not_text() {
         let nested = format!(r#"{{"a":{}{}}}"#, "[".repeat(MAX_DEPTH), "]".repeat(MAX_DEPTH));
         assert!(text_of(&nested).unwrap_err().contains("levels deep"));
-        let wide = format!(r#"{{"a":[{}0]}}"#, "0,".repeat(MAX_VALUES));
-        assert!(text_of(&wide).unwrap_err().contains("JSON values"));
+        assert_eq!(prepare(&mut br#"{"a":[0,0,"0,0"]}"#.to_owned()), Ok(4));
         assert_eq!(text_of(&json!({"a": nested}).to_string()), Ok(json!(nested)));
     }
 
@@ -158,7 +133,7 @@ mod tests {
         #[test]
         fn valid_json_is_never_changed(inside in r#"(\\u[dD][89cC]0[01]|\\|"|\[|,|u|é){0,12}"#) {
             let body = format!(r#"{{"a":"{inside}"}}"#);
-            let parsed = parse(body.clone().into());
+            let parsed = parse(body.clone().into(), |_| Ok(()));
             if let Ok(expected) = serde_json::from_str(&body) {
                 prop_assert_eq!(parsed, Ok(expected));
             }

@@ -9,16 +9,16 @@ use drover_fleet::{EmbedInput, EmbedRequest, Embeddings};
 use serde::Serialize;
 use serde_json::{Value, json};
 
-use super::App;
 use super::body::JsonBody;
 use super::failure::Failure;
 use super::json::{Field, FromField, Object};
-use crate::serving::{failed, unless_cut_off};
+use crate::Service;
+use crate::server::failed;
 
-pub(super) async fn create(State(app): State<App>, body: JsonBody) -> Result<Response, Failure> {
+pub(super) async fn create(State(service): State<Service>, body: JsonBody) -> Result<Response, Failure> {
     let (request, as_base64) = read(&body.root())?;
     drop(body);
-    let embeddings = unless_cut_off(&app.cutoff, app.fleet.embed(request)).await?;
+    let embeddings = service.unless_cut_off(service.fleet().embed(request)).await?;
     // Millions of numbers would hold up other streams.
     let written = tokio::task::spawn_blocking(move || write(&embeddings, as_base64)).await.map_err(failed)?;
     Ok(([(header::CONTENT_TYPE, "application/json")], written.map_err(failed)?).into_response())

@@ -7,17 +7,18 @@ use axum::body::Body;
 use axum::extract::State;
 use axum::response::{IntoResponse, Response};
 use axum::{Extension, Json};
-use drover_chat::{Caller, Error, ErrorKind, Event, Request};
+use drover_chat::{Error, ErrorKind, Event, Request};
 use futures::{StreamExt, TryStreamExt, stream};
 use serde_json::Value;
 use tokio::time::{Instant, timeout, timeout_at};
 
-use super::App;
 use super::body::JsonBody;
 use super::failure::Failure;
 use super::json::Object;
 use super::sse::Frames;
-use crate::relay::{Events, relay, unfinished};
+use crate::Service;
+use crate::door::Pass;
+use crate::relay::{Events, unfinished};
 
 /// How long a stream's headers wait for the model to accept the request, so that a refusal can be a 4xx.
 const HOLD_HEADERS: Duration = Duration::from_secs(10);
@@ -50,14 +51,14 @@ pub(super) trait Dialect: Sized + Send + 'static {
 }
 
 pub(super) async fn exchange<D: Dialect>(
-    State(app): State<App>,
-    Extension(caller): Extension<Caller>,
+    State(service): State<Service>,
+    Extension(pass): Extension<Pass>,
     body: JsonBody,
 ) -> Result<Response, Failure> {
     let streams = body.root().or_default("stream")?;
     let (request, dialect) = D::read(&body.root())?;
     drop(body);
-    let events = relay(app.agent.run(Request { caller, ..request }), app.cutoff);
+    let events = service.respond(&pass, request);
     if streams { streamed(dialect, events).await } else { whole(dialect, events).await }
 }
 

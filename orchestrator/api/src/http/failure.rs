@@ -11,7 +11,7 @@ use super::{anthropic, openai};
 use crate::status::codes;
 
 #[derive(Clone, Debug)]
-pub(super) struct Failure {
+pub(crate) struct Failure {
     error: Box<Error>,
     status: StatusCode,
     /// The SDKs resend a request after a 429 or a 5xx, unless they are told not to.
@@ -19,6 +19,10 @@ pub(super) struct Failure {
 }
 
 impl Failure {
+    pub fn error(&self) -> &Error {
+        &self.error
+    }
+
     pub fn with_status(self, status: StatusCode) -> Self {
         Self { status, ..self }
     }

@@ -9,10 +9,10 @@ mod embeddings;
 mod exchange;
 mod failure;
 mod fields;
-mod guard;
 mod json;
 mod models;
 mod openai;
+mod probes;
 mod responses;
 mod sse;
 mod tool_event;
@@ -20,54 +20,34 @@ mod transcript;
 
 use std::time::{SystemTime, UNIX_EPOCH};
 
-use axum::extract::Request;
+use axum::extract::{Request, State};
 use axum::http::StatusCode;
+use axum::middleware::Next;
+use axum::response::Response;
 use axum::routing::{get, post};
-use axum::serve::ListenerExt;
-use axum::{Json, Router, middleware};
-use drover_agent::Agent;
+use axum::{Router, middleware};
 use drover_chat::{Error, ErrorKind};
-use drover_fleet::Fleet;
-use serde_json::json;
 use tokio::net::TcpListener;
-use tokio_util::sync::CancellationToken;
 
 use self::exchange::exchange;
-use self::failure::Failure;
+pub(crate) use self::failure::Failure;
 use self::json::quote;
-use crate::Service;
-use crate::serving::{Stop, check_exposure};
+use crate::door::{self, Rules};
+use crate::{Service, server};
 
+const MAX_BODY_BYTES: usize = 32 << 20;
 const ROUTES_HINT: &str = "POST to /v1/chat/completions, /v1/completions, /v1/responses, /v1/embeddings, \
     /v1/messages or /v1/messages/count_tokens, or GET /v1/models; \
     OpenAI's base URL ends in /v1, and Anthropic's does not";
 
-#[derive(Clone)]
-struct App {
-    agent: Agent,
-    fleet: Fleet,
-    cutoff: CancellationToken,
+/// Serves HTTP until the service has [stopped](Service::stop).
+pub async fn serve_http(service: Service, listener: TcpListener) -> Result<(), Error> {
+    service.policy().check_exposure(listener.local_addr().map_err(server::failed)?)?;
+    server::serve(&service, listener, router(service.clone())).await;
+    Ok(())
 }
 
-/// Serves HTTP until `shutdown`, then gives the requests in flight a few seconds to end.
-pub async fn serve_http(
-    service: Service,
-    listener: TcpListener,
-    shutdown: impl Future<Output = ()> + Send + 'static,
-) -> Result<(), Error> {
-    check_exposure(listener.local_addr(), &service.keys)?;
-    let stop = Stop::default();
-    let listener = listener.tap_io(|connection| {
-        if let Err(error) = connection.set_nodelay(true) {
-            tracing::debug!(%error, "could not set TCP_NODELAY");
-        }
-    });
-    let server = axum::serve(listener, router(service, &stop))
-        .with_graceful_shutdown(stop.closing.clone().cancelled_owned());
-    stop.run(server.into_future(), shutdown).await
-}
-
-fn router(service: Service, stop: &Stop) -> Router {
+fn router(service: Service) -> Router {
     Router::new()
         .route("/v1/chat/completions", post(exchange::<chat::Reply>))
         .route("/v1/completions", post(exchange::<completions::Reply>))
@@ -80,11 +60,22 @@ fn router(service: Service, stop: &Stop) -> Router {
         .route("/v1/approvals/{id}", post(approvals::answer))
         .fallback(no_route)
         .method_not_allowed_fallback(wrong_method)
-        .layer(middleware::from_fn_with_state(service.keys, guard::admit))
+        .layer(middleware::from_fn_with_state(service.clone(), admit))
+        // Routes added after that do not pass the door.
+        .route("/health", get(probes::health))
+        .route("/ready", get(probes::ready))
+        .route("/metrics", get(probes::metrics))
         .layer(middleware::from_fn(failure::in_dialect))
-        // Routes added after the guard need no key.
-        .route("/health", get(async || Json(json!({"status": "ok"}))))
-        .with_state(App { agent: service.agent, fleet: service.fleet, cutoff: stop.cutoff.clone() })
+        .layer(door::cors(service.clone()))
+        .layer(middleware::from_fn(door::identify))
+        .with_state(service)
+}
+
+async fn admit(State(service): State<Service>, request: Request, next: Next) -> Result<Response, Failure> {
+    let is_urgent = request.uri().path().starts_with("/v1/approvals/");
+    // The JSON is weighed as it is checked, off this thread if it is large.
+    door::admit(&service, Rules { max_body_bytes: MAX_BODY_BYTES, is_urgent, weigh: |_| 0 }, request, next)
+        .await
 }
 
 async fn no_route(request: Request) -> Failure {

@@ -7,12 +7,12 @@ use drover_agent::ModelCard;
 use drover_chat::{Error, ErrorKind};
 use serde_json::{Value, json};
 
-use super::App;
 use super::failure::Failure;
 use super::json::quote;
+use crate::Service;
 
-pub(super) async fn list(State(app): State<App>) -> Json<Value> {
-    let cards = app.agent.list_models().await;
+pub(super) async fn list(State(service): State<Service>) -> Json<Value> {
+    let cards = service.agent().list_models().await;
     Json(json!({
         "object": "list",
         "data": cards.iter().map(model).collect::<Value>(),
@@ -23,11 +23,11 @@ pub(super) async fn list(State(app): State<App>) -> Json<Value> {
 }
 
 pub(super) async fn retrieve(
-    State(app): State<App>,
+    State(service): State<Service>,
     name: Result<Path<String>, PathRejection>,
 ) -> Result<Json<Value>, Failure> {
     let name = name.map(|Path(name)| name).unwrap_or_default();
-    match app.agent.list_models().await.iter().find(|card| card.name == name) {
+    match service.agent().list_models().await.iter().find(|card| card.name == name) {
         Some(card) => Ok(Json(model(card))),
         None => {
             let error = Error::new(ErrorKind::NotFound, format!("there is no model named {}", quote(&name)));

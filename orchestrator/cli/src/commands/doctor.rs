@@ -4,7 +4,6 @@ use std::fmt::Display;
 use std::io::{self, Write};
 
 use anyhow::{Result, ensure};
-use drover_api::Keys;
 use drover_fleet::Survey;
 use indicatif::BinaryBytes;
 
@@ -22,12 +21,12 @@ enum Verdict {
 #[derive(Default)]
 struct Findings(Vec<(Verdict, String)>);
 
-pub async fn doctor(config: Config) -> Result<()> {
+pub async fn doctor(config: Result<Config>) -> Result<()> {
     let mut findings = Findings::default();
-    let survey = drover_fleet::survey(&workers_dir()?, config.fleet.memory_limit).await?;
-    findings.hardware(&survey);
-    findings.sandbox(config.tools.unconfined);
-    if let Err(error) = findings.config(config).await {
+    let memory_limit = config.as_ref().ok().and_then(|config| config.fleet.memory_limit);
+    findings.hardware(&drover_fleet::survey(&workers_dir()?, memory_limit).await?);
+    findings.sandbox(config.as_ref().is_ok_and(|config| config.tools.unconfined));
+    if let Err(error) = async { findings.config(config?).await }.await {
         findings.add(Verdict::Failed, "config", format!("{error:#}"));
     }
 
@@ -71,9 +70,10 @@ impl Findings {
             let (verdict, detail) = match built_for {
                 Ok("cpu") if !gpus.is_empty() && !is_mlx => (
                     Verdict::Failed,
-                    "cannot use the GPU\nhint: install the CUDA toolkit and run `make build CUDA=1`".into(),
+                    "cannot use the GPU\nhint: install the CUDA package, or the CUDA toolkit and then `make build CUDA=1`".into(),
                 ),
                 Ok(accelerator) => (Verdict::Ok, format!("built for {accelerator}")),
+                Err(_) if is_mlx && !cfg!(target_os = "macos") => (Verdict::Ok, "none; it is for Apple silicon".into()),
                 Err(error) => (if is_mlx { Verdict::Warning } else { Verdict::Failed }, error.to_string()),
             };
             self.add(verdict, format!("{format} worker"), detail);
@@ -98,11 +98,15 @@ impl Findings {
     }
 
     async fn config(&mut self, config: Config) -> Result<()> {
-        let keys = Keys::new(config.server.api_keys()?, config.server.admin_keys()?);
-        let orchestrator = Orchestrator::start(config, keys)?;
+        let policy = config.server.policy()?;
+        for address in [&config.server.http, &config.server.grpc].into_iter().filter_map(|it| it.parse().ok())
+        {
+            policy.check_exposure(address)?;
+        }
+        let orchestrator = Orchestrator::start(config, policy)?;
         let service = &orchestrator.service;
         let (models, offer) =
-            (service.fleet.models().await, service.agent.list_tools(&Default::default()).await);
+            (service.fleet().models(&[]).await, service.agent().list_tools(&Default::default()).await);
         orchestrator.stop().await;
 
         self.add(Verdict::Ok, "config", "valid");
@@ -133,5 +137,28 @@ fn cpu_features() -> String {
         "without vector extensions, so models will be slow".into()
     } else {
         found.join(", ")
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_gpu_that_the_workers_cannot_use_is_a_failure() {
+        let failures = |built_for, gpus| {
+            let workers = vec![(serde_json::from_value("gguf".into()).unwrap(), Ok(built_for))];
+            let mut findings = Findings::default();
+            findings.hardware(&Survey { workers, free_memory: 1, gpus });
+            findings.0.retain(|(verdict, _)| *verdict == Verdict::Failed);
+            findings.0.into_iter().map(|(_, text)| text).collect::<String>()
+        };
+        let gpu = || Ok(vec![("GPU-a".to_owned(), 1)]);
+        assert_eq!(failures("cuda", gpu()), "");
+        assert!(failures("cpu", gpu()).contains("gguf worker: cannot use the GPU"));
+        assert_eq!(
+            failures("cuda", Err("no driver".into())).contains("no driver"),
+            cfg!(target_os = "linux")
+        );
     }
 }

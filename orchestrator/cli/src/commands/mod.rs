@@ -6,32 +6,47 @@ mod load;
 mod pull;
 mod run;
 mod serve;
+mod service;
 mod tools;
 
-use anyhow::Result;
+use std::io::{self, Write};
+use std::path::Path;
 
-use crate::args::Command;
+use anyhow::Result;
+use clap::CommandFactory;
+
+use crate::args::{Args, Command};
 use crate::client::Client;
 use crate::config::Config;
 use crate::signals::Signals;
 
-pub async fn dispatch(command: Command, config: Config) -> Result<()> {
+pub async fn dispatch(command: Command, file: Option<&Path>) -> Result<()> {
+    let is_service = matches!(command, Command::Serve(_));
+    let config =
+        || Config::load(file).inspect(|config| crate::log::start(is_service, config.server.log_format));
+    // A private orchestrator need not start MCP servers for a command that cannot use them.
+    let without_servers = || config().map(|config| Config { mcp: Default::default(), ..config });
     match command {
-        Command::Doctor => doctor::doctor(config).await,
-        Command::Run(args) => run::run(args, config).await,
-        Command::Serve(args) => serve::serve(args, config).await,
+        Command::Doctor => doctor::doctor(config()).await,
+        Command::Run(args) => run::run(args, config()?).await,
+        Command::Serve(args) => serve::serve(args, config()?, file).await,
         Command::Pull(args) => {
-            with_client(without_servers(config), async |c| pull::pull(c, &args.model).await).await
+            with_client(without_servers()?, async |c| pull::pull(c, &args.model).await).await
         }
-        Command::Ls(args) => {
-            with_client(without_servers(config), async |c| list::ls(c, args.json).await).await
-        }
-        Command::Ps(args) => list::ps(&config, args.json).await,
-        Command::Load(args) => load::load(&config, &args.model).await,
-        Command::Unload(args) => load::unload(&config, &args.model).await,
-        Command::Tools(args) => with_client(config, async |c| tools::tools(c, args.json).await).await,
+        Command::Ls(args) => with_client(without_servers()?, async |c| list::ls(c, args.json).await).await,
+        Command::Ps(args) => list::ps(&config()?, args.json).await,
+        Command::Load(args) => load::load(&config()?, &args.model).await,
+        Command::Unload(args) => load::unload(&config()?, &args.model).await,
+        Command::Tools(args) => with_client(config()?, async |c| tools::tools(c, args.json).await).await,
         Command::Skills(args) => {
-            with_client(without_servers(config), async |c| tools::skills(c, args.json).await).await
+            with_client(without_servers()?, async |c| tools::skills(c, args.json).await).await
+        }
+        Command::Service(args) => service::service(args, file),
+        Command::Completions { shell } => {
+            // Writing straight to a closed pipe would panic.
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Args::command(), "drover", &mut script);
+            Ok(io::stdout().write_all(&script)?)
         }
     }
 }
@@ -43,10 +58,4 @@ async fn with_client(config: Config, command: impl AsyncFnOnce(&Client) -> Resul
     let result = signals.guard(command(&client)).await;
     client.close().await;
     result
-}
-
-/// A private orchestrator need not start MCP servers for a command that cannot use them.
-fn without_servers(mut config: Config) -> Config {
-    config.mcp.clear();
-    config
 }

@@ -15,10 +15,13 @@ use drover_providers::ProviderConfig;
 use drover_tools::{McpConfig, SkillsConfig, ToolsConfig};
 use serde::Deserialize;
 
+pub use file::read as read_text;
 pub use paths::Paths;
 pub use server::ServerConfig;
 
 const DEFAULT_FILE: &str = "~/.config/drover/config.toml";
+/// A service's keys and tokens, beside its config.
+pub const ENVIRONMENT_FILE: &str = "environment";
 
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -37,7 +40,7 @@ impl Config {
     /// The default file may be missing. One that was named may not.
     pub fn load(named: Option<&Path>) -> Result<Self> {
         let named = named.filter(|path| !path.as_os_str().is_empty());
-        let path = Paths::here()?.resolve(named.unwrap_or(Path::new(DEFAULT_FILE)))?;
+        let path = Self::path(named)?;
         let text = match file::read(&path) {
             Err(error) if named.is_none() && error.kind() == std::io::ErrorKind::NotFound => String::new(),
             result => result.map_err(|error| {
@@ -50,17 +53,27 @@ impl Config {
         Self::parse(&text, &path)
     }
 
+    pub fn path(named: Option<&Path>) -> Result<PathBuf> {
+        Paths::here()?.resolve(named.unwrap_or(Path::new(DEFAULT_FILE)))
+    }
+
     fn parse(text: &str, path: &Path) -> Result<Self> {
         let mut config: Self = file::parse(text, path)?;
         config.check(text, path)?;
         config.resolve(&Paths::beside(path)).with_context(|| path.display().to_string())?;
         let key_files = config.providers.values().map(|provider| &provider.api_key_file);
-        let key_files = key_files.chain([&config.server.api_keys_file, &config.server.admin_keys_file]);
-        config.tools.secret_files = key_files.flatten().cloned().chain([path.to_owned()]).collect();
+        let server = &config.server;
+        let key_files = key_files.chain([&server.api_keys_file, &server.admin_keys_file, &server.tls_key]);
+        let own = [path.to_owned(), path.with_file_name(ENVIRONMENT_FILE)];
+        config.tools.secret_files = key_files.flatten().cloned().chain(own).collect();
         Ok(config)
     }
 
     fn check(&self, text: &str, path: &Path) -> Result<()> {
+        if let Err(error) = self.server.validate() {
+            let key = error.field.as_deref().unwrap_or_default();
+            bail!("{}: {error}", file::locate(text, path, &["server", key]));
+        }
         let mut owners = BTreeMap::new();
         for (name, model) in &self.models {
             let at = |keys: &[&str]| file::locate(text, path, &[&["models", name], keys].concat());
@@ -103,7 +116,8 @@ impl Config {
         let models = models.values_mut().flat_map(|m| [&mut m.worker, &mut m.adapter, &mut m.chat_template]);
         let optional = models
             .chain(providers.values_mut().map(|provider| &mut provider.api_key_file))
-            .chain([&mut server.models_dir, &mut server.api_keys_file, &mut server.admin_keys_file]);
+            .chain([&mut server.models_dir, &mut server.api_keys_file, &mut server.admin_keys_file])
+            .chain([&mut server.tls_cert, &mut server.tls_key]);
         let mut files: Vec<&mut PathBuf> = optional.flatten().collect();
         files.extend(tools.read.iter_mut().chain(&mut tools.write).chain(&mut skills.paths));
         files.push(&mut server.state_dir);

@@ -2,22 +2,33 @@
 
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 
 use drover_chat::Error;
 use drover_shared::Format;
 use parking_lot::Mutex;
+use tokio_util::sync::{CancellationToken, DropGuard};
 
 use super::{Shelf, not_downloaded};
 use crate::config::{ModelConfig, Source};
-use crate::spec::{Spec, file_error};
+use crate::spec::{ModelId, Spec, file_error};
 
 pub(crate) struct Entry {
     pub name: String,
     pub config: Arc<ModelConfig>,
+    pub identity: Arc<Identity>,
     shelf: Arc<Shelf>,
     spec: Mutex<Option<Arc<Spec>>>,
     /// Held while the spec is read, so that requests that arrive together read it once.
     reading: tokio::sync::Mutex<()>,
+}
+
+/// Shared by the entries that the same workers serve.
+pub(crate) struct Identity {
+    pub id: ModelId,
+    /// Fires once no catalog has such an entry, and no response uses one.
+    pub gone: CancellationToken,
+    _guard: DropGuard,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -36,8 +47,31 @@ pub struct ModelInfo {
 
 impl Entry {
     pub fn new(name: String, config: ModelConfig, shelf: &Arc<Shelf>) -> Arc<Self> {
+        static LAST_ID: AtomicU64 = AtomicU64::new(0);
+        let (id, gone) = (LAST_ID.fetch_add(1, Ordering::Relaxed), CancellationToken::new());
+        let identity = Arc::new(Identity { id, _guard: gone.clone().drop_guard(), gone });
+        Self::with_identity(name, config, identity, shelf)
+    }
+
+    /// The entry for this name under a new config. It keeps the workers if they would be started the same way.
+    pub fn successor(self: &Arc<Self>, config: ModelConfig) -> Arc<Self> {
+        match &*self.config {
+            old if *old == config => Arc::clone(self),
+            old if old.loads_like(&config) => {
+                Self::with_identity(self.name.clone(), config, Arc::clone(&self.identity), &self.shelf)
+            }
+            _ => Self::new(self.name.clone(), config, &self.shelf),
+        }
+    }
+
+    fn with_identity(
+        name: String,
+        config: ModelConfig,
+        identity: Arc<Identity>,
+        shelf: &Arc<Shelf>,
+    ) -> Arc<Self> {
         let (spec, reading) = Default::default();
-        Arc::new(Self { name, config: Arc::new(config), shelf: Arc::clone(shelf), spec, reading })
+        Arc::new(Self { name, config: Arc::new(config), identity, shelf: Arc::clone(shelf), spec, reading })
     }
 
     /// Checks the files and the worker, unless that is remembered.
@@ -48,8 +82,8 @@ impl Entry {
         }
         let entry = Arc::clone(self);
         let path = crate::blocking(move || entry.path()).await??;
-        let spec = Arc::new(Spec::read(&self.name, &self.config, path, &self.shelf.workers).await?);
-        Ok(Arc::clone(self.spec.lock().insert(spec)))
+        let spec = Spec::read(self.identity.id, &self.name, &self.config, path, &self.shelf.workers).await?;
+        Ok(Arc::clone(self.spec.lock().insert(Arc::new(spec))))
     }
 
     /// The files may change while no worker holds them.

@@ -27,7 +27,7 @@ pub(crate) struct Catalog {
     /// Paths that were loaded, by the names that they were given.
     adopted: Mutex<BTreeMap<String, Arc<Entry>>>,
     /// Downloaded models that were asked for, by their full and their short names.
-    downloaded: Mutex<HashMap<HubName, Arc<Entry>>>,
+    downloaded: Arc<Mutex<HashMap<HubName, Arc<Entry>>>>,
 }
 
 /// Where files and programs are found.
@@ -37,17 +37,23 @@ pub(crate) struct Shelf {
 }
 
 impl Catalog {
-    pub fn new(
+    /// A catalog without configured models.
+    pub fn new(hub: Hub, workers: PathBuf) -> Self {
+        let (configured, globs, providers, adopted, downloaded) = Default::default();
+        Self { shelf: Arc::new(Shelf { hub, workers }), configured, globs, providers, adopted, downloaded }
+    }
+
+    /// A catalog with these configured models, and this one's others.
+    pub fn successor(
+        &self,
         models: BTreeMap<String, ModelConfig>,
         providers: Vec<String>,
-        hub: Hub,
-        workers: PathBuf,
     ) -> Result<Self, Error> {
-        let shelf = Arc::new(Shelf { hub, workers });
-        let configured: BTreeMap<String, Arc<Entry>> = models
-            .into_iter()
-            .map(|(name, config)| (name.clone(), Entry::new(name, config, &shelf)))
-            .collect();
+        let entry = |(name, config): (String, ModelConfig)| match self.configured.get(&name) {
+            Some(old) => (name, old.successor(config)),
+            None => (name.clone(), Entry::new(name, config, &self.shelf)),
+        };
+        let configured: BTreeMap<String, Arc<Entry>> = models.into_iter().map(entry).collect();
         let mut globs = Vec::new();
         for entry in configured.values() {
             for alias in &entry.config.aliases {
@@ -56,13 +62,15 @@ impl Catalog {
             }
         }
         globs.sort_by_key(|(glob, _)| std::cmp::Reverse(glob.glob().glob().replace(['*', '?'], "").len()));
+        let mut adopted = self.adopted.lock().clone();
+        adopted.retain(|name, _| !configured.contains_key(name));
         Ok(Self {
-            shelf,
+            shelf: Arc::clone(&self.shelf),
             configured,
             globs,
             providers,
-            adopted: Mutex::default(),
-            downloaded: Mutex::default(),
+            adopted: Mutex::new(adopted),
+            downloaded: Arc::clone(&self.downloaded),
         })
     }
 

@@ -66,6 +66,7 @@ impl Generation {
                 Err(Interruption::Failed(status)) => status,
             };
             let reason = self.tries.after_failure(lease, &self.entry.name, &status).await?;
+            tracing::info!(model = self.entry.name, "resuming, because {reason}");
             lease = self.pool.lease(&self.entry, want(self.tries.need(), true)).await?;
             if self.started {
                 self.send(Delta::WorkerRestarted { reason });

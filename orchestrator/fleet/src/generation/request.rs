@@ -33,6 +33,7 @@ impl Job {
             max_tokens: turn.options.max_tokens,
             stop: turn.options.stop.clone().unwrap_or_default(),
             logprobs: turn.logprobs,
+            request_id: turn.request_id.clone(),
             ..GenerateRequest::default()
         };
         if let Some(text) = turn.raw_prompt.clone() {

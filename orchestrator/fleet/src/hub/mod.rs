@@ -33,11 +33,6 @@ pub struct Hub {
 }
 
 impl Hub {
-    /// Follows the environment variables of `huggingface_hub`. `models_dir` replaces its cache folder.
-    pub fn from_env(models_dir: Option<PathBuf>) -> Result<Self, Error> {
-        Self::new(Settings::resolve(models_dir, |name| std::env::var(name).ok(), std::env::home_dir())?)
-    }
-
     pub fn new(settings: Settings) -> Result<Self, Error> {
         Ok(Self { cache: Cache::new(&settings.cache), client: Client::new(settings)? })
     }

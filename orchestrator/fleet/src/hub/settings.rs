@@ -31,6 +31,11 @@ impl Settings {
         }
     }
 
+    /// Follows the environment variables of `huggingface_hub`. `models_dir` replaces its cache folder.
+    pub fn from_env(models_dir: Option<PathBuf>) -> Result<Self, Error> {
+        Self::resolve(models_dir, |name| std::env::var(name).ok(), std::env::home_dir())
+    }
+
     pub(super) fn resolve(
         models_dir: Option<PathBuf>,
         env: impl Fn(&str) -> Option<String>,

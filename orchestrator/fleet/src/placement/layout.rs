@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 
 use drover_chat::{Error, ErrorKind};
-use drover_shared::{Estimate, Settings};
+use drover_shared::{Estimate, Format, Settings};
 
 use super::{Demand, Resident};
 use crate::machine::{Device, Machine, Shares, share};
@@ -152,7 +152,7 @@ impl<'a> Planner<'a> {
         let cause = match (spec.accelerator, machine.gpus.is_empty()) {
             _ if !spec.wants_gpu() => return None,
             (Some(Accelerator::Cuda), true) => no_gpu(machine),
-            (None, false) => format!("its worker was built without CUDA; {REBUILD}"),
+            (None, false) => no_cuda(spec.format),
             _ => return None,
         };
         Some(format!("it runs on the CPU, because {cause}"))
@@ -178,7 +178,7 @@ fn allowed_gpus(demand: &Demand, machine: &Machine) -> Result<Vec<usize>, Error>
     let gpus: Vec<usize> = asked.unwrap_or_else(|| (0..machine.gpus.len()).filter(|_| has_cuda).collect());
     let cause = match gpus.iter().find(|index| **index >= machine.gpus.len()) {
         _ if !insists => return Ok(gpus),
-        _ if !has_cuda => format!("its worker was built without CUDA; {REBUILD}"),
+        _ if !has_cuda => no_cuda(spec.format),
         _ if machine.gpus.is_empty() => no_gpu(machine),
         Some(index) => {
             format!("there is no GPU {index}: they are numbered from 0 to {}", machine.gpus.len() - 1)
@@ -211,4 +211,11 @@ fn divide(layers: u32, weights: impl Iterator<Item = (usize, f64)>) -> Vec<(usiz
         (index, count)
     };
     weights.into_iter().map(deal).filter(|(_, count)| *count > 0).collect()
+}
+
+fn no_cuda(format: Format) -> String {
+    match format {
+        Format::Mlx => "MLX uses a GPU only on Apple silicon; use a GGUF build of the model".into(),
+        _ => format!("its worker was built without CUDA; {REBUILD}"),
+    }
 }

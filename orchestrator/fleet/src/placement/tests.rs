@@ -17,6 +17,7 @@ pub(crate) fn model(name: &str, weights: u64, adjust: impl FnOnce(&mut ModelConf
     adjust(&mut config);
     let layer = Layer { weights: weights / 32, experts: weights / 40, cache_width: 2048, ..Layer::default() };
     Spec {
+        id: name.bytes().fold(0, |id, byte| id << 8 | u64::from(byte)),
         name: name.into(),
         config: Arc::new(config),
         format: Format::Gguf,

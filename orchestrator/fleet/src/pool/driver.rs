@@ -1,9 +1,10 @@
 //! The task that runs the schedule's passes, and one task for the life of each worker.
 
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 
 use drover_chat::Error;
 use tokio::time::Instant;
+use tokio_util::sync::CancellationToken;
 
 use super::{Pool, Running, State};
 use crate::catalog::Entry;
@@ -42,10 +43,12 @@ impl Pool {
                 }
                 Action::Refuse { ticket, error } => state.refuse(ticket, error),
                 Action::Start { slot, ticket } => {
-                    let entry = state.waiters.get(&ticket).map(|waiter| Arc::clone(&waiter.entry));
+                    let entry = state.waiters.get(&ticket).map(|waiter| &waiter.entry);
+                    let unwanted = entry.map(|entry| entry.identity.gone.clone()).unwrap_or_default();
+                    let entry = entry.map(Arc::downgrade).unwrap_or_default();
                     if let Some(slot) = state.schedule.slot(slot) {
                         let (spec, placement) = (Arc::clone(&slot.spec), slot.placement.clone());
-                        tokio::spawn(self.clone().supervise(slot.id, entry, spec, placement));
+                        tokio::spawn(self.clone().supervise(slot.id, entry, unwanted, spec, placement));
                     }
                 }
                 Action::Stop { slot, why } => {
@@ -70,7 +73,7 @@ impl Pool {
             state.running.iter().map(tenant).collect()
         };
         let (list, limit): (Vec<Tenant>, _) =
-            (tenants.iter().map(|(_, tenant)| tenant.clone()).collect(), self.0.settings.memory_limit);
+            (tenants.iter().map(|(_, tenant)| tenant.clone()).collect(), self.settings().memory_limit);
         let machine = crate::blocking(move || Machine::read(&list, limit)).await.unwrap_or_default();
         let mut state = self.0.state.lock();
         for (id, tenant) in tenants {
@@ -82,9 +85,17 @@ impl Pool {
         machine
     }
 
-    async fn supervise(self, slot: SlotId, entry: Option<Arc<Entry>>, spec: Arc<Spec>, placement: Placement) {
+    /// `unwanted` fires when a reload has replaced the model, and the last response on it has ended.
+    async fn supervise(
+        self,
+        slot: SlotId,
+        entry: Weak<Entry>,
+        unwanted: CancellationToken,
+        spec: Arc<Spec>,
+        placement: Placement,
+    ) {
         let (model, started) = (&spec.name, Instant::now());
-        let forget_spec = || entry.iter().for_each(|entry| entry.forget_spec());
+        let forget_spec = || entry.upgrade().iter().for_each(|entry| entry.forget_spec());
         let worker = match self.load(slot, &spec, &placement).await {
             Ok(worker) => Arc::new(worker),
             Err(failure) => {
@@ -113,9 +124,15 @@ impl Pool {
         }
         self.change(|state| {
             state.running.entry(slot).and_modify(|running| running.worker = Some(worker));
+            state.totals.entry(model.clone()).or_default().loads += 1;
             state.schedule.loaded(slot, &seen, Instant::now());
         });
 
+        if unwanted.run_until_cancelled(process.death()).await.is_none() {
+            self.change(|state| {
+                state.schedule.slot_mut(slot).into_iter().for_each(|slot| slot.retired = true)
+            });
+        }
         let death = process.death().await;
         let asked = self.change(|state| {
             state.stopping || state.schedule.slot(slot).is_some_and(|slot| slot.phase == Phase::Stopping)
@@ -124,6 +141,7 @@ impl Pool {
             tracing::info!(model, pid, "the worker {}", death.reason);
             forget_spec();
         } else {
+            self.change(|state| state.totals.entry(model.clone()).or_default().deaths += 1);
             tracing::warn!(model, pid, log = ?death.log, "the worker {}", death.reason);
         }
         self.exited(slot);
@@ -137,9 +155,12 @@ impl Pool {
             if state.stopping || state.schedule.slot(slot).is_none_or(|slot| slot.phase == Phase::Stopping) {
                 started.0.kill("was stopped");
             }
-            state.running.insert(slot, Running { process: started.0.clone(), worker: None });
+            let process = started.0.clone();
+            state
+                .running
+                .insert(slot, Running { process, worker: None, guessed_tokens: 0, accepted_guesses: 0 });
         });
-        Worker::load(started, spec, placement, &self.0.settings).await
+        Worker::load(started, spec, placement, &self.settings()).await
     }
 }
 

@@ -2,11 +2,12 @@
 
 mod driver;
 mod report;
+mod usage;
 
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use drover_chat::{Error, ErrorKind};
+use drover_chat::Error;
 use parking_lot::Mutex;
 use tokio::sync::{Notify, oneshot, watch};
 use tokio::time::Instant;
@@ -16,12 +17,13 @@ use crate::config::{FleetSettings, KeepAlive};
 use crate::schedule::{Claim, Need, Schedule, SlotId, TicketId};
 use crate::worker::{Process, Worker};
 pub use report::WorkerInfo;
+pub use usage::{ModelUsage, Totals, Usage};
 
 #[derive(Clone)]
 pub(crate) struct Pool(Arc<Shared>);
 
+#[derive(Default)]
 struct Shared {
-    settings: FleetSettings,
     state: Mutex<State>,
     /// Asks the driver for another pass.
     changed: Notify,
@@ -31,9 +33,13 @@ struct Shared {
 
 #[derive(Default)]
 struct State {
+    settings: FleetSettings,
     schedule: Schedule,
     waiters: HashMap<TicketId, Waiter>,
     running: HashMap<SlotId, Running>,
+    totals: HashMap<String, Totals>,
+    /// When the metrics last had the workers' memory measured.
+    memory_read: Option<Instant>,
     stopping: bool,
 }
 
@@ -48,6 +54,9 @@ struct Running {
     process: Process,
     /// Once it has loaded.
     worker: Option<Arc<Worker>>,
+    /// What of its own counts is in the totals.
+    guessed_tokens: u64,
+    accepted_guesses: u64,
 }
 
 pub(crate) struct Want {
@@ -72,16 +81,23 @@ struct Ticket {
 }
 
 impl Pool {
-    pub fn new(settings: FleetSettings) -> Self {
-        let (state, changed, exits) = Default::default();
-        let pool = Self(Arc::new(Shared { settings, state, changed, exits }));
+    pub fn new() -> Self {
+        let pool = Self(Arc::default());
         tokio::spawn(driver::drive(pool.clone()));
         pool
     }
 
+    pub fn apply(&self, settings: FleetSettings) {
+        self.change(|state| state.settings = settings);
+    }
+
+    pub fn settings(&self) -> FleetSettings {
+        self.0.state.lock().settings.clone()
+    }
+
     /// Waits for a worker of the model, and starts one if need be.
     pub async fn lease(&self, entry: &Arc<Entry>, want: Want) -> Result<Lease, Error> {
-        let settings = &self.0.settings;
+        let settings = self.settings();
         let preloaded = entry.config.preload.then_some(KeepAlive::Forever);
         let claim = Claim {
             spec: entry.spec().await?,
@@ -98,14 +114,14 @@ impl Pool {
         let (reply, granted) = oneshot::channel();
         let id = self.change(|state| {
             if state.stopping {
-                return Err(stopping());
+                return Err(Error::stopping());
             }
             let id = state.schedule.enqueue(claim, settings.max_queue)?;
             state.waiters.insert(id, Waiter { entry: Arc::clone(entry), reply });
             Ok(id)
         })?;
         let ticket = Ticket { pool: self.clone(), id };
-        let (slot, worker) = granted.await.map_err(|_| stopping())??;
+        let (slot, worker) = granted.await.map_err(|_| Error::stopping())??;
         Ok(Lease { worker, slot, ticket })
     }
 
@@ -177,9 +193,4 @@ impl Drop for Ticket {
             state.schedule.release(self.id, Instant::now());
         });
     }
-}
-
-fn stopping() -> Error {
-    Error::new(ErrorKind::Unavailable, "the service is stopping")
-        .hint("send the request again once it is back")
 }

@@ -39,7 +39,7 @@ impl Schedule {
         };
         slot.phase = Phase::Ready { since: now };
         slot.observe(seen);
-        let health = self.health.entry(slot.spec.name.clone()).or_default();
+        let health = self.health.entry(slot.spec.id).or_default();
         (health.failed_tries, health.shrink, health.must_evict) = (0, 0, false);
         // Beside GPUs, system memory holds libraries and mapped files that say nothing of the estimate.
         let computes = |device: Device| (device == Device::Host) == slot.placement.gpus.is_empty();
@@ -54,9 +54,9 @@ impl Schedule {
         let Some(slot) = self.remove(id).filter(|slot| slot.phase != Phase::Stopping) else {
             return Vec::new();
         };
-        let name = &slot.spec.name;
-        let has_others = self.slots.iter().any(|other| other.spec.name == *name && other.is_live());
-        let health = self.health.entry(name.clone()).or_default();
+        let model = slot.spec.id;
+        let has_others = self.slots.iter().any(|other| other.spec.id == model && other.is_live());
+        let health = self.health.entry(model).or_default();
         health.back_off(now);
         health.failed_tries += 1;
         if failure.cause != LoadCause::Final && health.failed_tries < MAX_LOAD_TRIES {
@@ -77,14 +77,14 @@ impl Schedule {
             return Vec::new();
         }
         let refused;
-        (refused, self.queue) = self.queue.drain(..).partition(|ticket| ticket.claim.spec.name == *name);
+        (refused, self.queue) = self.queue.drain(..).partition(|ticket| ticket.claim.spec.id == model);
         refused.into_iter().map(|ticket| ticket.id).collect()
     }
 
     /// The process has ended, whether or not it was asked to.
     pub fn exited(&mut self, id: SlotId, now: Instant) {
         let Some(slot) = self.remove(id) else { return };
-        let health = self.health.entry(slot.spec.name.clone()).or_default();
+        let health = self.health.entry(slot.spec.id).or_default();
         health.replica_at = None;
         if let Phase::Ready { since } = slot.phase {
             if now - since >= STABLE {
@@ -97,7 +97,7 @@ impl Schedule {
     /// The worker has produced something, so its death would not be part of a run.
     pub fn made_progress(&mut self, id: SlotId) {
         let slot = self.slots.iter().find(|slot| slot.id == id);
-        if let Some(health) = slot.and_then(|slot| self.health.get_mut(&slot.spec.name)) {
+        if let Some(health) = slot.and_then(|slot| self.health.get_mut(&slot.spec.id)) {
             health.deaths_in_a_row = 0;
         }
     }
@@ -110,13 +110,13 @@ impl Schedule {
         machine: Option<&Machine>,
         pass: &mut Pass,
     ) -> Result<(), Error> {
-        let (claim, name) = (&ticket.claim, &ticket.claim.spec.name);
+        let (claim, model) = (&ticket.claim, ticket.claim.spec.id);
         loop {
-            let live = self.slots.iter().filter(|slot| slot.spec.name == *name && slot.is_live()).count();
+            let live = self.slots.iter().filter(|slot| slot.spec.id == model && slot.is_live()).count();
             if live >= claim.spec.config.replicas() || pass.memory_is_claimed {
                 return Ok(());
             }
-            let health = self.health.entry(name.clone()).or_default();
+            let health = self.health.entry(model).or_default();
             let not_before = health.retry_at.max(health.replica_at.filter(|_| live > 0));
             if let Some(at) = not_before.filter(|at| *at > now) {
                 pass.wake_at(at);
@@ -137,11 +137,11 @@ impl Schedule {
                 Ok((_, victims)) => {
                     pass.memory_is_claimed = true;
                     if self.evict(&victims, now, pass) {
-                        self.health.entry(name.clone()).or_default().must_evict = false;
+                        self.health.entry(model).or_default().must_evict = false;
                     }
                 }
                 Err(_) if live > 0 => {
-                    self.health.entry(name.clone()).or_default().replica_at = Some(now + REPLICA_RETRY);
+                    self.health.entry(model).or_default().replica_at = Some(now + REPLICA_RETRY);
                 }
                 // What a load in progress has taken may be counted as another program's, so look again later.
                 Err(_)
@@ -170,7 +170,7 @@ impl Schedule {
         let residents: Vec<Resident> = (order.iter())
             .map(|slot| Resident {
                 shares: &slot.shares,
-                same_model: slot.spec.name == demand.spec.name,
+                same_model: slot.spec.id == demand.spec.id,
                 evictable: may_evict,
             })
             .collect();

@@ -17,7 +17,7 @@ use tokio::time::Instant;
 
 use crate::config::KeepAlive;
 use crate::machine::Machine;
-use crate::spec::Spec;
+use crate::spec::{ModelId, Spec};
 use loading::Health;
 pub(crate) use slot::{Phase, Slot};
 
@@ -28,7 +28,7 @@ pub(crate) type SlotId = u64;
 pub(crate) struct Schedule {
     pub slots: Vec<Slot>,
     queue: VecDeque<Ticket>,
-    health: HashMap<String, Health>,
+    health: HashMap<ModelId, Health>,
     last_id: u64,
 }
 
@@ -102,11 +102,11 @@ impl Schedule {
 
     /// Whether the claim would be one waiter too many. Tickets that the next pass will grant do not count.
     fn would_wait(&self, claim: &Claim, max_queue: usize) -> bool {
-        let mut places: HashMap<&str, usize> = HashMap::new();
+        let mut places: HashMap<ModelId, usize> = HashMap::new();
         for slot in self.slots.iter().filter(|slot| slot.is_open() && !slot.draining) {
-            *places.entry(&slot.spec.name).or_default() += slot.free_places();
+            *places.entry(slot.spec.id).or_default() += slot.free_places();
         }
-        let mut waits = |claim: &Claim| match places.get_mut(claim.spec.name.as_str()) {
+        let mut waits = |claim: &Claim| match places.get_mut(&claim.spec.id) {
             Some(free @ 1..) => {
                 *free -= 1;
                 false
@@ -138,6 +138,12 @@ impl Schedule {
         chosen.map(retire).collect()
     }
 
+    /// The model of each turn in the queue.
+    pub fn waiting(&self) -> impl Iterator<Item = &str> {
+        let turns = self.queue.iter().filter(|ticket| matches!(ticket.claim.need, Need::Turn | Need::Alone));
+        turns.map(|ticket| ticket.claim.spec.name.as_str())
+    }
+
     pub fn slot(&self, id: SlotId) -> Option<&Slot> {
         self.slots.iter().find(|slot| slot.id == id)
     }
@@ -150,7 +156,7 @@ impl Schedule {
         let mut pass = Pass::default();
         self.slots.iter_mut().for_each(|slot| slot.draining = false);
         // Models with a waiting turn, which later turns must not overtake.
-        let mut held: HashSet<String> = HashSet::new();
+        let mut held: HashSet<ModelId> = HashSet::new();
         let mut waiting = VecDeque::new();
         while let Some(ticket) = self.queue.pop_front() {
             if pass.needs_machine || !self.serve(&ticket, &mut held, now, machine, &mut pass) {
@@ -168,26 +174,25 @@ impl Schedule {
     fn serve(
         &mut self,
         ticket: &Ticket,
-        held: &mut HashSet<String>,
+        held: &mut HashSet<ModelId>,
         now: Instant,
         machine: Option<&Machine>,
         pass: &mut Pass,
     ) -> bool {
-        let (claim, name) = (&ticket.claim, &ticket.claim.spec.name);
+        let (claim, model) = (&ticket.claim, ticket.claim.spec.id);
         if let Err(error) = self.provide(ticket, now, machine, pass) {
             pass.actions.push(Action::Refuse { ticket: ticket.id, error });
             return true;
         }
         let in_batch = matches!(claim.need, Need::Turn | Need::Alone);
-        let loading =
-            || self.slots.iter().any(|slot| slot.spec.name == *name && slot.phase == Phase::Loading);
+        let loading = || self.slots.iter().any(|slot| slot.spec.id == model && slot.phase == Phase::Loading);
         if pass.needs_machine
-            || (in_batch && held.contains(name))
+            || (in_batch && held.contains(&model))
             || (claim.need == Need::Loaded && loading())
         {
             return false;
         }
-        let open = self.slots.iter_mut().filter(|slot| slot.spec.name == *name && slot.admits(claim.need));
+        let open = self.slots.iter_mut().filter(|slot| slot.spec.id == model && slot.admits(claim.need));
         match open.max_by_key(|slot| slot.appeal(&claim.prefixes)) {
             Some(slot) => {
                 slot.grant(ticket.id, claim, now);
@@ -195,7 +200,7 @@ impl Schedule {
                 true
             }
             None => {
-                held.extend(in_batch.then(|| name.clone()));
+                held.extend(in_batch.then_some(model));
                 false
             }
         }
@@ -203,7 +208,7 @@ impl Schedule {
 
     fn expire(&mut self, now: Instant, pass: &mut Pass) {
         for slot in self.slots.iter_mut().filter(|slot| slot.phase != Phase::Stopping && slot.is_idle()) {
-            let wanted = self.queue.iter().any(|ticket| ticket.claim.spec.name == slot.spec.name);
+            let wanted = self.queue.iter().any(|ticket| ticket.claim.spec.id == slot.spec.id);
             match slot.expires() {
                 _ if slot.retired => slot.stop("it was unloaded", pass),
                 Some(at) if at > now => pass.wake_at(at),

@@ -281,7 +281,7 @@ proptest! {
         specs in prop::collection::vec(models(), 1..5),
         requests in prop::collection::vec((any::<prop::sample::Index>(), 0u32..8, 1u32..30, 0..10), 1..30),
     ) {
-        let specs: Vec<_> = specs.into_iter().zip('a'..).map(|(spec, name)| Arc::new(Spec { name: name.into(), ..spec })).collect();
+        let specs: Vec<_> = specs.into_iter().zip('a'..).map(|(spec, name)| Arc::new(Spec { id: name.into(), name: name.into(), ..spec })).collect();
         let mut world = World::new(machine);
         let (mut arrivals, mut open) = (requests.into_iter().peekable(), Vec::new());
         for _ in 0..20_000 {

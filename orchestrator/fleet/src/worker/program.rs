@@ -46,7 +46,9 @@ pub(crate) fn find(folder: &Path, format: Format, own: Option<&Path>) -> Result<
             "build it with `make build MLX=1`, use a GGUF build of the model, or for unquantized weights \
              set `backend = \"safetensors\"`"
         }
-        (None, _) => "`make build` puts the workers beside `drover`; keep them together when you copy it",
+        (None, _) => {
+            "the workers belong beside `drover`: copy them with it, or name each one to `cargo install`"
+        }
     };
     let message = format!("the {format} worker is missing: there is no {}", program.display());
     Err(Error::new(ErrorKind::LoadFailed, message).hint(hint))
@@ -83,7 +85,11 @@ pub(crate) async fn probe(
             let error = cannot_run(program, &format!("{} {said}", output.status).trim_end());
             let needs_cuda =
                 ["libcuda", "libcublas", "libcurand", "libnvrtc"].iter().any(|name| said.contains(name));
-            Err(if needs_cuda { error.hint(NEEDS_CUDA) } else { error })
+            Err(match said.contains("libgomp") {
+                true => error.hint("install GCC's OpenMP library: `libgomp1` on Debian, `libgomp` on Fedora"),
+                false if needs_cuda => error.hint(NEEDS_CUDA),
+                false => error,
+            })
         }
     }
 }

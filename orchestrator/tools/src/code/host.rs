@@ -4,6 +4,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use async_trait::async_trait;
+use drover_chat::units::show_size;
 use drover_sandbox::{Command, Error, Exit, LocalSandbox, Policy, Python, Sandbox};
 use tokio::sync::{OnceCell, mpsc};
 
@@ -81,8 +82,23 @@ struct InWorkspace {
 #[async_trait]
 impl Sandbox for InWorkspace {
     async fn run(&self, command: Command, output: mpsc::Sender<Vec<u8>>) -> Result<Exit, Error> {
-        let Paths { work, temp } = self.workspace.paths().await.map_err(Error::Start)?;
-        LocalSandbox { policy: self.policy.clone(), work, temp }.run(command, output).await
+        let Paths { work, temp, quota } = self.workspace.paths().await.map_err(Error::Start)?;
+        let problem = format!(
+            "the work folder holds more than {} ([tools] max_folder_size); delete files to make room",
+            show_size(quota.limit)
+        );
+        let used = quota.used().await;
+        // A full folder still takes commands, or nothing could empty it.
+        let is_full = used > quota.limit;
+        if is_full {
+            let _ = output.send(format!("[nothing can be written, because {problem}]\n").into()).await;
+        }
+        let max_file_bytes = if is_full { 0 } else { quota.limit };
+        let sandbox = LocalSandbox { policy: self.policy.clone(), work, temp, max_file_bytes };
+        tokio::select! {
+            exit = sandbox.run(command, output) => exit,
+            () = quota.exceeded(used) => Err(Error::Stopped(problem)),
+        }
     }
 
     fn has_host_programs(&self) -> bool {

@@ -1,6 +1,7 @@
 //! Where a response's tools work: a scratch folder, a session's folder, or the request's `workdir`.
 
 mod remove;
+mod size;
 mod store;
 
 use std::path::{Path, PathBuf};
@@ -15,6 +16,7 @@ use tokio_util::task::{AbortOnDropHandle, TaskTracker};
 
 use crate::ToolsConfig;
 use crate::arguments::blocking;
+use size::Quota;
 use store::{Lease, Store};
 
 const SWEEP_PERIOD: Duration = Duration::from_secs(60);
@@ -25,6 +27,7 @@ pub struct Folders {
     store: Arc<Store>,
     /// `[tools] write`.
     roots: Arc<[PathBuf]>,
+    max_size: u64,
     removals: TaskTracker,
     _sweeper: AbortOnDropHandle<()>,
 }
@@ -42,7 +45,13 @@ impl Folders {
             }
         });
         let (roots, removals) = (config.write.as_slice().into(), TaskTracker::new());
-        Self { store, roots, removals, _sweeper: AbortOnDropHandle::new(sweeper) }
+        Self {
+            store,
+            roots,
+            max_size: config.max_folder_size,
+            removals,
+            _sweeper: AbortOnDropHandle::new(sweeper),
+        }
     }
 
     /// Checks the scope. No folder is made until a tool needs one.
@@ -59,7 +68,8 @@ impl Folders {
         .await
         .map_err(|error| Error::new(ErrorKind::Internal, error.to_string()))??;
         let (store, removals) = (self.store.clone(), self.removals.clone());
-        Ok(Workspace { store, removals, session, workdir, lease: OnceCell::new_with(lease) })
+        let lease = OnceCell::new_with(lease);
+        Ok(Workspace { store, removals, max_size: self.max_size, session, workdir, lease })
     }
 
     pub async fn warnings(&self) -> Vec<String> {
@@ -84,6 +94,7 @@ impl Folders {
 pub struct Workspace {
     store: Arc<Store>,
     removals: TaskTracker,
+    max_size: u64,
     session: Option<String>,
     workdir: Option<PathBuf>,
     lease: OnceCell<Lease>,
@@ -93,6 +104,8 @@ pub struct Workspace {
 pub struct Paths {
     pub work: PathBuf,
     pub temp: PathBuf,
+    /// Covers both, unless `work` is the user's own folder.
+    pub quota: Quota,
 }
 
 impl Workspace {
@@ -107,7 +120,8 @@ impl Workspace {
             })
         };
         let lease = self.lease.get_or_try_init(make).await?;
-        Ok(Paths { work: self.workdir.clone().unwrap_or_else(|| lease.work()), temp: lease.temp() })
+        let quota = Quota { folder: lease.path().to_owned(), limit: self.max_size };
+        Ok(Paths { work: self.workdir.clone().unwrap_or_else(|| lease.work()), temp: lease.temp(), quota })
     }
 }
 

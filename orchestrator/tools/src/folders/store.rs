@@ -92,6 +92,10 @@ impl Store {
 }
 
 impl Lease {
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+
     pub fn work(&self) -> PathBuf {
         self.path.join("work")
     }

@@ -38,7 +38,7 @@ pub(super) fn run(
     loop {
         jobs.extend(arrivals.try_iter());
         jobs.retain(|job: &Job| !job.inputs.is_empty() && !job.results.is_closed());
-        gauges.set_load(jobs.len(), 0, 0);
+        gauges.set_load(jobs.len(), 0);
         if jobs.is_empty() {
             let Ok(job) = arrivals.recv() else { return Ok(()) };
             jobs.push_back(job);
@@ -47,7 +47,7 @@ pub(super) fn run(
         let batch = take_batch(&mut jobs, about.batch_inputs);
         let inputs: Vec<&[Token]> = batch.iter().map(|(_, input)| &*input.tokens).collect();
         let still_wanted = || {
-            gauges.set_load(jobs.len(), 0, 0);
+            gauges.set_load(jobs.len(), 0);
             batch.iter().any(|(job, _)| !jobs[*job].results.is_closed())
         };
         let started = Instant::now();

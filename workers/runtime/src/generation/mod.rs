@@ -41,6 +41,7 @@ pub struct Generation {
 
 /// What the request asked for.
 pub struct Rules {
+    pub request_id: String,
     pub sampler: Sampler,
     pub grammar: Option<Grammar>,
     pub span: Option<Span>,
@@ -118,9 +119,20 @@ impl Generation {
 
     /// Ends this generation alone. The worker carries on.
     pub fn fail(&mut self, reason: String) {
-        tracing::warn!("a generation failed: {reason}");
+        tracing::warn!(request = %self.rules.request_id, "a generation failed: {reason}");
         self.end = Some(Err(Status::aborted(reason)));
         self.send(None, None);
+    }
+
+    pub fn log_end(&self) {
+        tracing::debug!(
+            prompt_tokens = self.prompt_len,
+            cached_tokens = self.cached_tokens.unwrap_or(0),
+            generated_tokens = self.tokens.len() - self.prompt_len,
+            request = %self.rules.request_id,
+            "a generation {}",
+            if self.end.is_some() { "ended" } else { "was cancelled" },
+        );
     }
 
     pub fn tokens(&self) -> &[Token] {

@@ -113,7 +113,8 @@ impl<E: Engine> Scheduler<E> {
     }
 
     fn publish(&self, gauges: &Gauges) {
-        gauges.set_load(self.running.len(), self.waiting.len(), self.cache.used());
+        gauges.set_load(self.running.len(), self.waiting.len());
+        gauges.set_cache(self.cache.used(), self.cache.pinned());
     }
 
     fn enqueue(&mut self, generation: Generation) {
@@ -126,6 +127,7 @@ impl<E: Engine> Scheduler<E> {
         let before = self.waiting.len() + self.running.len();
         self.waiting.retain(|job| !job.generation.is_over());
         for job in self.running.extract_if(.., |job| job.generation.is_over()) {
+            job.generation.log_end();
             if job.generation.has_failed() {
                 self.cache.discard(job.seq);
             } else {
@@ -172,7 +174,7 @@ impl<E: Engine> Scheduler<E> {
         } else {
             self.cost.interrupt();
         }
-        self.verify()?;
+        self.verify(gauges)?;
         self.leave_checkpoints()
     }
 

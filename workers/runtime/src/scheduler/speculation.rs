@@ -7,6 +7,7 @@ use std::time::Duration;
 use super::cache::common_prefix;
 use super::{Running, Scheduler};
 use crate::engine::{Engine, EngineError};
+use crate::status::Gauges;
 
 /// Each guess needs a row of logits, so this bounds their memory too.
 const MAX_GUESSES_PER_STEP: usize = 64;
@@ -45,7 +46,7 @@ impl<E: Engine> Scheduler<E> {
     }
 
     /// Draws each sequence's tokens for as long as they bear out its draft, and cuts the rest from the cache.
-    pub(super) fn verify(&mut self) -> Result<(), EngineError> {
+    pub(super) fn verify(&mut self, gauges: &Gauges) -> Result<(), EngineError> {
         let mut row = 0;
         for job in self.running.iter_mut().filter(|job| job.share > 0) {
             job.computed += job.share;
@@ -60,6 +61,7 @@ impl<E: Engine> Scheduler<E> {
             }
             row += 1 + job.draft.len();
             let right = common_prefix(&job.generation.tokens()[job.computed..], &job.draft);
+            gauges.count_guesses(job.draft.len(), right);
             job.computed = self.cache.rewind(job.seq, job.computed + right)?;
         }
         Ok(())

@@ -9,27 +9,28 @@ mod tools;
 use axum::extract::State;
 use axum::http::StatusCode;
 use axum::{Extension, Json};
-use drover_chat::{Caller, Error, Request};
+use drover_chat::Error;
 use serde_json::{Value, json};
 
 pub(super) use self::reply::Reply;
-use super::App;
 use super::body::JsonBody;
 use super::exchange::respell;
 use super::failure::Failure;
+use crate::Service;
+use crate::door::Pass;
 
 /// Signs the thinking of a model that gives no signature. The SDKs need one, and it tells such a block, when
 /// it comes back, from one that Anthropic would accept.
 const UNSIGNED: &str = "unsigned";
 
 pub(super) async fn count_tokens(
-    State(app): State<App>,
-    Extension(caller): Extension<Caller>,
+    State(service): State<Service>,
+    Extension(pass): Extension<Pass>,
     body: JsonBody,
 ) -> Result<Json<Value>, Failure> {
-    let request = Request { caller, ..request::read(&body.root())? };
+    let request = pass.stamp(request::read(&body.root())?);
     let dialect = Reply::new(&body.root())?;
-    let tokens = app.agent.count_tokens(request).await.map_err(|error| respell(&dialect, error))?;
+    let tokens = service.agent().count_tokens(request).await.map_err(|error| respell(&dialect, error))?;
     Ok(Json(json!({"input_tokens": tokens})))
 }
 

@@ -1,9 +1,11 @@
 //! Events for a person. The answer goes to standard output, and the loop's doings to standard error.
 
 use std::io::{self, IsTerminal, Write};
+use std::os::fd::AsFd;
 
 use console::style;
 use drover_proto::v1::chat_event::Event;
+use nix::sys::stat::fstat;
 use serde_json::{Map, Value};
 
 use crate::terminal::{self, plain};
@@ -65,7 +67,7 @@ impl Display {
     fn answer(&mut self, text: &str) -> io::Result<()> {
         let mut out = io::stdout();
         // A pipe gets the answer exactly. On a screen, the lines in between already part the turns.
-        let is_screen = out.is_terminal();
+        let is_screen = is_screen();
         let text = if is_screen && self.after_aside { text.trim_start_matches('\n') } else { text };
         if text.is_empty() {
             return Ok(());
@@ -126,7 +128,7 @@ impl Display {
 
     fn close_line(&mut self) -> io::Result<()> {
         match self.open.take() {
-            Some(Part::Answer) if io::stdout().is_terminal() => {
+            Some(Part::Answer) if is_screen() => {
                 self.answer_is_open = false;
                 writeln!(io::stdout())
             }
@@ -134,6 +136,12 @@ impl Display {
             Some(_) => writeln!(io::stderr()),
         }
     }
+}
+
+/// Whether the answer and the asides are read together: on a terminal, or after `2>&1`.
+fn is_screen() -> bool {
+    let file = |stream: &dyn AsFd| fstat(stream.as_fd()).ok().map(|file| (file.st_dev, file.st_ino));
+    io::stdout().is_terminal() || file(&io::stdout()) == file(&io::stderr())
 }
 
 /// In full, since a person may be asked to approve them. A lone text argument, such as code, stands bare.

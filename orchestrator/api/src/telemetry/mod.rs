@@ -1,0 +1,108 @@
+//! What an operator sees of the responses: a log line for each, and metrics.
+
+mod metrics;
+
+use std::sync::Arc;
+use std::time::Instant;
+
+use drover_chat::{Error, Event, Finish, FinishReason, Request, Usage};
+use futures::StreamExt;
+
+pub(crate) use self::metrics::{CONTENT_TYPE, Metrics};
+use crate::relay::Events;
+
+/// Of a prompt or an answer, with `log_prompts`.
+const MAX_LOGGED_BYTES: usize = 16 << 10;
+
+/// One response. It is reported when dropped, which is the one thing that every ending has in common.
+struct Observation {
+    metrics: Arc<Metrics>,
+    log_text: bool,
+    began: Instant,
+    /// Empty until a model has accepted the request, so that no client can choose a label.
+    model: String,
+    first_token_ms: Option<u64>,
+    /// The tool that is running. They run one after another.
+    tool: String,
+    outcome: &'static str,
+    usage: Usage,
+}
+
+/// Starts the clock. The result wraps the response's events.
+pub(crate) fn observe(
+    metrics: Arc<Metrics>,
+    request: &Request,
+    log_text: bool,
+) -> impl FnOnce(Events) -> Events + use<> {
+    if log_text {
+        let last = request.raw_prompt.as_ref().or(request.messages.last().map(|message| &message.content));
+        tracing::info!(text = last.map_or("", |text| clip(text)), "prompt");
+    }
+    let (model, first_token_ms, tool, usage) = Default::default();
+    let (began, outcome) = (Instant::now(), "cancelled");
+    let mut seen = Observation { metrics, log_text, began, model, first_token_ms, tool, outcome, usage };
+    |events| events.inspect(move |item| seen.see(item)).boxed()
+}
+
+impl Observation {
+    fn see(&mut self, item: &Result<Event, Error>) {
+        let event = match item {
+            Ok(event) => event,
+            Err(error) => return self.outcome = error.kind.label(),
+        };
+        let is_output =
+            matches!(event, Event::Text(_) | Event::Reasoning(_) | Event::ToolCall(_) | Event::ToolStart(_));
+        if is_output && self.first_token_ms.is_none() {
+            let waited = self.began.elapsed();
+            self.first_token_ms = Some(waited.as_millis() as u64);
+            self.metrics.first_token(&self.model, waited);
+        }
+        match event {
+            Event::Started { model, .. } => self.model.clone_from(model),
+            Event::ToolStart(call) => self.tool.clone_from(&call.name),
+            Event::ToolEnd { is_error, .. } => {
+                tracing::debug!(tool = self.tool, is_error, "a tool ended");
+                self.metrics.tool_call(&self.tool, if *is_error { "error" } else { "ok" });
+            }
+            Event::ToolCall(_) => self.metrics.tool_call("", "client"),
+            Event::Nudge { .. } => self.metrics.nudge(&self.model),
+            Event::WorkerRestarted { .. } => self.metrics.resume(&self.model),
+            Event::Finish(finish) => self.finish(finish),
+            _ => {}
+        }
+    }
+
+    fn finish(&mut self, finish: &Finish) {
+        self.usage = finish.usage;
+        self.outcome = match finish.reason {
+            FinishReason::Stop | FinishReason::StopSequence(_) => "stop",
+            FinishReason::Length => "length",
+            FinishReason::ToolCalls => "tool_calls",
+            FinishReason::Refusal => "refusal",
+        };
+        if let Some(answer) = finish.messages.last().filter(|_| self.log_text) {
+            tracing::info!(text = clip(&answer.content), "answer");
+        }
+    }
+}
+
+impl Drop for Observation {
+    fn drop(&mut self) {
+        let took = self.began.elapsed();
+        self.metrics.response(&self.model, self.outcome, self.usage, took);
+        tracing::info!(
+            model = self.model,
+            outcome = self.outcome,
+            prompt_tokens = self.usage.prompt_tokens,
+            cached_tokens = self.usage.cached_tokens,
+            completion_tokens = self.usage.completion_tokens,
+            first_token_ms = self.first_token_ms,
+            total_ms = took.as_millis() as u64,
+            "response",
+        );
+    }
+}
+
+fn clip(text: &str) -> &str {
+    &text[..text.floor_char_boundary(MAX_LOGGED_BYTES)]
+}

@@ -1,0 +1,78 @@
+//! The state folder: private to its account, marked with its format, and held by one service at a time.
+
+use std::fs::{self, DirBuilder, File, Permissions, TryLockError};
+use std::io::{self, Read, Write};
+use std::os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt};
+use std::path::Path;
+
+use anyhow::{Result, anyhow, bail, ensure};
+
+/// Raise it, and migrate in [`claim`], whenever an older Drover would misread the folder.
+const FORMAT: u32 = 1;
+const VERSION_FILE: &str = "version";
+const LOCK_FILE: &str = "service.lock";
+/// What a folder can hold before any service has marked it.
+const UNMARKED: [&str; 5] = ["tools", LOCK_FILE, VERSION_FILE, "lost+found", ".DS_Store"];
+const CHOOSE: &str = "set `state_dir` under [server] to another folder";
+
+/// The kernel releases the folder when this is dropped, or the process dies.
+pub struct Claim {
+    _lock: File,
+}
+
+/// Whether the folder is marked as Drover's. It is an error if this Drover cannot use it.
+pub fn check(folder: &Path) -> Result<bool> {
+    let text = read_short(&folder.join(VERSION_FILE)).unwrap_or_default();
+    match text.trim().parse::<u32>() {
+        _ if text.is_empty() => Ok(false),
+        Ok(FORMAT) => Ok(true),
+        Ok(newer) if newer > FORMAT => bail!(
+            "the state folder {} has format {newer}, and this Drover knows only {FORMAT}\n\
+             hint: upgrade Drover, or {CHOOSE}",
+            folder.display()
+        ),
+        _ => bail!(
+            "the state folder {} has a `version` that is not Drover's\nhint: {CHOOSE}",
+            folder.display()
+        ),
+    }
+}
+
+pub fn claim(folder: &Path) -> Result<Claim> {
+    let name = folder.display();
+    let failed = |error: io::Error| anyhow!("cannot use the state folder {name}: {error}\nhint: {CHOOSE}");
+    DirBuilder::new().recursive(true).mode(0o700).create(folder).map_err(failed)?;
+    ensure!(
+        fs::metadata(folder).map_err(failed)?.uid() == nix::unistd::geteuid().as_raw(),
+        "the state folder {name} belongs to another account\nhint: {CHOOSE}, such as a new one inside it"
+    );
+    let is_marked = check(folder)?;
+    // Making somebody's home or a shared folder private would do harm.
+    let mut entries = fs::read_dir(folder).map_err(failed)?.flatten();
+    ensure!(
+        is_marked || entries.all(|entry| UNMARKED.iter().any(|known| entry.file_name() == *known)),
+        "the state folder {name} holds files that are not Drover's\nhint: {CHOOSE}, such as a new one inside it"
+    );
+    fs::set_permissions(folder, Permissions::from_mode(0o700)).map_err(failed)?;
+
+    let path = folder.join(LOCK_FILE);
+    let mut lock = File::options().create(true).append(true).open(&path).map_err(failed)?;
+    match lock.try_lock() {
+        Ok(()) => {}
+        Err(TryLockError::Error(error)) => return Err(failed(error)),
+        Err(TryLockError::WouldBlock) => bail!(
+            "another service, process {}, is using the state folder {name}\nhint: stop it, or {CHOOSE}",
+            read_short(&path).unwrap_or_default().trim()
+        ),
+    }
+    // On a full disk, the service matters more than naming it.
+    let _ = lock.set_len(0).and_then(|()| writeln!(lock, "{}", std::process::id()));
+    if !is_marked {
+        fs::write(folder.join(VERSION_FILE), format!("{FORMAT}\n")).map_err(failed)?;
+    }
+    Ok(Claim { _lock: lock })
+}
+
+fn read_short(path: &Path) -> io::Result<String> {
+    io::read_to_string(File::open(path)?.take(64))
+}

@@ -1,0 +1,42 @@
+//! Holds a scratch or session folder to `[tools] max_folder_size`.
+
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
+
+use walkdir::WalkDir;
+
+const MIN_PAUSE: Duration = Duration::from_millis(500);
+/// What an empty file counts for, so that the limit bounds the number of files too.
+const MIN_ENTRY_BYTES: u64 = 512;
+
+pub struct Quota {
+    pub folder: PathBuf,
+    pub limit: u64,
+}
+
+impl Quota {
+    pub async fn used(&self) -> u64 {
+        let folder = self.folder.clone();
+        tokio::task::spawn_blocking(move || size_of(&folder)).await.unwrap_or_default()
+    }
+
+    /// Returns once the folder is past the limit, and larger than it was at `start`.
+    pub async fn exceeded(&self, start: u64) {
+        let mut pause = MIN_PAUSE;
+        loop {
+            tokio::time::sleep(pause).await;
+            let began = Instant::now();
+            if self.used().await > self.limit.max(start) {
+                return;
+            }
+            // A folder of many files is not worth more than a tenth of a core.
+            pause = MIN_PAUSE.max(began.elapsed() * 10);
+        }
+    }
+}
+
+fn size_of(folder: &Path) -> u64 {
+    let entries = WalkDir::new(folder).into_iter().filter_map(|entry| entry.ok()?.metadata().ok());
+    entries.fold(0, |sum, entry| sum.saturating_add((entry.blocks() * 512).max(MIN_ENTRY_BYTES)))
+}
