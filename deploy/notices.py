@@ -14,12 +14,16 @@ def output(*command: str) -> str:
 
 def main() -> None:
     host = output("rustc", "--print", "host-tuple").strip()
-    metadata = json.loads(output("cargo", "metadata", "--format-version=1", "--locked", f"--filter-platform={host}"))
+    metadata = json.loads(
+        output("cargo", "metadata", "--format-version=1", "--locked", f"--filter-platform={host}")
+    )
     users = defaultdict(list)
     for package in (package for package in metadata["packages"] if package["source"]):
         folder = Path(package["manifest_path"]).parent
         # A folder further down holds a bundled C library, such as llama.cpp.
-        files = [path for path in (*folder.glob("*"), *folder.glob("*/*")) if path.name.upper().startswith(NAMES)]
+        files = [
+            path for path in (*folder.glob("*"), *folder.glob("*/*")) if path.name.upper().startswith(NAMES)
+        ]
         texts = [path.read_text(errors="replace").strip() for path in sorted(files) if path.is_file()]
         for text in texts or [f"Licence: {package['license']}"]:
             users[text].append(f"{package['name']} {package['version']}")

@@ -119,6 +119,8 @@ class Home:
 
         def addresses():
             assert process.poll() is None, f"drover serve ended:\n{log.read_text()}"
-            return re.search(r'serving HTTP on ([^\s"]+).*serving gRPC on ([^\s"]+)["\n]', log.read_text(), re.DOTALL)
+            return re.search(
+                r'serving HTTP on ([^\s"]+).*serving gRPC on ([^\s"]+)["\n]', log.read_text(), re.DOTALL
+            )
 
         return Service(self, process, *until(addresses, "the service listens").groups(), log)

@@ -26,7 +26,9 @@ def test_without_keys_only_the_listed_pages_and_hosts_get_in(home):
     ]:
         assert send(service, CHAT, ask("m"), headers).status == status, headers
         assert send(service, "/metrics", None, headers).status == status, headers
-    code, details = call_grpc(service, "/drover.v1.Models/List", metadata=[("origin", "https://page.example")])
+    code, details = call_grpc(
+        service, "/drover.v1.Models/List", metadata=[("origin", "https://page.example")]
+    )
     assert code == grpc.StatusCode.PERMISSION_DENIED and "allowed_origins" in details
 
 
@@ -67,7 +69,9 @@ def test_only_the_probes_need_no_key(home):
 def test_an_unsafe_or_broken_setting_stops_the_start(home, setting, said):
     issue(home)
     trustme.CA().private_key_pem.write_to_path(home.path / "other.pem")
-    done = home.config(f"[server]\n{setting}").drover("serve", "--http", "127.0.0.1:0", "--grpc", "127.0.0.1:0")
+    done = home.config(f"[server]\n{setting}").drover(
+        "serve", "--http", "127.0.0.1:0", "--grpc", "127.0.0.1:0"
+    )
     assert done.returncode == 1 and said in done.stderr, done.stderr
 
 
@@ -88,7 +92,9 @@ def test_tls_covers_both_listeners_and_a_reload_renews_it(home):
 
     def health(authority):
         https = urllib.request.HTTPSHandler(context=ssl.create_default_context(cadata=authority))
-        with urllib.request.build_opener(https, urllib.request.ProxyHandler({})).open(f"{url}/health") as reply:
+        with urllib.request.build_opener(https, urllib.request.ProxyHandler({})).open(
+            f"{url}/health"
+        ) as reply:
             return reply.status
 
     assert url.startswith("https://") and health(first_pem) == 200

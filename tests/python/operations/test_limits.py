@@ -44,7 +44,10 @@ def test_requests_in_flight_share_one_budget(home):
     running = stream(service, large | ask("m", "Go on."))
     next(running)
     refused = send(service, CHAT, large)
-    assert (refused.status, refused.headers["retry-after"]) == (429, "1") and "max_request_memory" in refused.text
+    assert (refused.status, refused.headers["retry-after"]) == (
+        429,
+        "1",
+    ) and "max_request_memory" in refused.text
     assert send(service, CHAT, ask("m", "short")).answer == "Done."
     running.close()
     until(lambda: send(service, CHAT, large).status == 200, "the budget is returned")
@@ -64,8 +67,13 @@ def test_a_flood_of_oversized_requests_stays_under_the_memory_limit(home):
     many_messages = field(2, b"") * 4_000_000
     many_calls = field(2, field(4, b"") * 4_000_000)
     wide_json = field(2, field(1, b"user") + field(4, field(3, b'{"a":[' + b"0," * 4_000_000 + b"0]}")))
-    attempts = [lambda: send(service, CHAT, many_values).status, lambda: send(service, CHAT, b" " * (33 << 20)).status]
-    attempts += [lambda it=it: call_grpc(service, GRPC_CHAT, it)[0] for it in (many_messages, many_calls, wide_json)]
+    attempts = [
+        lambda: send(service, CHAT, many_values).status,
+        lambda: send(service, CHAT, b" " * (33 << 20)).status,
+    ]
+    attempts += [
+        lambda it=it: call_grpc(service, GRPC_CHAT, it)[0] for it in (many_messages, many_calls, wide_json)
+    ]
 
     invalid, full = grpc.StatusCode.INVALID_ARGUMENT, grpc.StatusCode.RESOURCE_EXHAUSTED
     assert [attempt() for attempt in attempts] == [400, 413, invalid, invalid, invalid]

@@ -31,7 +31,11 @@ def prefix(request, folder):
     (package,) = folder.glob(f"drover-*.{request.param}")
     unpacked = folder / request.param
     unpacked.mkdir()
-    command = ["dpkg-deb", "-x", package, unpacked] if request.param == "deb" else ["tar", "xf", package, "-C", unpacked]
+    command = (
+        ["dpkg-deb", "-x", package, unpacked]
+        if request.param == "deb"
+        else ["tar", "xf", package, "-C", unpacked]
+    )
     subprocess.run(command, check=True)
     return next(unpacked.iterdir())
 

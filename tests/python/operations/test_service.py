@@ -30,7 +30,9 @@ def printed(home, *options):
 
 
 @linux_only
-@pytest.mark.parametrize("options", [[], ["--run-as", getpass.getuser()], ["--user"]], ids=["own", "run-as", "user"])
+@pytest.mark.parametrize(
+    "options", [[], ["--run-as", getpass.getuser()], ["--user"]], ids=["own", "run-as", "user"]
+)
 def test_systemd_accepts_the_unit_and_reads_the_paths_back(odd, tmp_path, options):
     unit = tmp_path / "drover.service"
     unit.write_bytes(printed(odd, *options))
@@ -69,7 +71,9 @@ def test_the_plists_command_reads_the_environment_file(odd):
 def managed(home):
     """A home whose `systemctl` and `loginctl` only record how they were called."""
     for name in ("systemctl", "loginctl"):
-        home.write(f"bin/{name}", f'#!/bin/sh\necho "$*" >>"$HOME/{name}.log"\ncat "$HOME/{name}.says" || :\n').chmod(0o755)
+        home.write(
+            f"bin/{name}", f'#!/bin/sh\necho "$*" >>"$HOME/{name}.log"\ncat "$HOME/{name}.says" || :\n'
+        ).chmod(0o755)
     home.env["PATH"] = f"{home.path / 'bin'}:/usr/bin:/bin"
     return home
 
@@ -124,5 +128,7 @@ def test_a_bad_option_is_named(home, options, said):
 
 def test_bash_completes_commands_even_with_a_broken_config(home):
     script = home.config("[broken").drover("completions", "bash").stdout
-    complete = 'COMP_WORDS=(drover service un); COMP_CWORD=2; _drover drover un service; echo "${COMPREPLY[@]}"'
+    complete = (
+        'COMP_WORDS=(drover service un); COMP_CWORD=2; _drover drover un service; echo "${COMPREPLY[@]}"'
+    )
     assert subprocess.check_output(["bash"], input=script + complete, text=True) == "uninstall\n"

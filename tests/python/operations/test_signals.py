@@ -10,7 +10,20 @@ import pytest
 
 from harness import PATIENCE, until
 
-from .common import CHAT, ENDLESS, ask, call_grpc, calls, reload, says, send, stream, text_of, until_event, workers
+from .common import (
+    CHAT,
+    ENDLESS,
+    ask,
+    call_grpc,
+    calls,
+    reload,
+    says,
+    send,
+    stream,
+    text_of,
+    until_event,
+    workers,
+)
 
 SERVING, NOT_SERVING = [b"\x08\x01"], [b"\x08\x02"]
 
@@ -58,13 +71,20 @@ def test_it_is_ready_only_once_its_preloaded_models_are(home):
 
 
 def test_sigterm_admits_nothing_new_and_lets_a_response_finish(home):
-    service = home.config('server.drain_timeout = "1h"').scripted("m", calls("terminal", command="echo ran")).serve()
+    service = (
+        home.config('server.drain_timeout = "1h"')
+        .scripted("m", calls("terminal", command="echo ran"))
+        .serve()
+    )
     chunks = stream(service, ask("m", enabled_tools=["terminal"], confirm_tool_calls=True))
     question = until_event(chunks, "approval_required")
     (worker,) = workers(service).values()
     service.process.terminate()
 
-    until(lambda: "stopping" in send(service, "/ready").text and health(service) == NOT_SERVING, "it is stopping")
+    until(
+        lambda: "stopping" in send(service, "/ready").text and health(service) == NOT_SERVING,
+        "it is stopping",
+    )
     assert send(service, CHAT, ask("m")).status == 503
     assert call_grpc(service, "/drover.v1.Inference/Chat")[0] == grpc.StatusCode.UNAVAILABLE
     assert send(service, "/metrics").status == 200
@@ -130,7 +150,11 @@ def test_a_reload_changes_keys_and_a_bad_config_changes_nothing(home):
     service = home.config('[server]\napi_keys = ["first"]').serve()
 
     def accepted():
-        return [key for key in ("first", "second") if send(service, "/v1/models", None, {"x-api-key": key}).status == 200]
+        return [
+            key
+            for key in ("first", "second")
+            if send(service, "/v1/models", None, {"x-api-key": key}).status == 200
+        ]
 
     for broken, cause in [("contxt = 1", "line 3"), ('[tools]\napprove = ["["]', "approve")]:
         home.write("config.toml", f'[server]\napi_keys = ["second"]\n{broken}')

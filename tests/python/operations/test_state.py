@@ -18,7 +18,9 @@ def test_it_is_private_versioned_and_held_by_one_service(home):
     first = home.config('server.state_dir = "state"').serve()
     assert (state.stat().st_mode & 0o777, (state / "version").read_text()) == (0o700, "1\n")
     second = home.drover(*SERVE)
-    assert second.returncode == 1 and f"process {first.process.pid}, is using the state folder" in second.stderr
+    assert (
+        second.returncode == 1 and f"process {first.process.pid}, is using the state folder" in second.stderr
+    )
     assert home.drover("tools").returncode == 0
 
     first.process.kill()
@@ -28,7 +30,11 @@ def test_it_is_private_versioned_and_held_by_one_service(home):
 
 @pytest.mark.parametrize(
     ("name", "text", "said"),
-    [("version", "2\n", "upgrade Drover"), ("version", "v1.0", "not Drover's"), ("thesis.tex", "", "not Drover's")],
+    [
+        ("version", "2\n", "upgrade Drover"),
+        ("version", "v1.0", "not Drover's"),
+        ("thesis.tex", "", "not Drover's"),
+    ],
 )
 def test_a_newer_or_foreign_folder_is_refused_and_left_alone(home, name, text, said):
     state = home.write(f"state/{name}", text).parent
@@ -44,4 +50,6 @@ def test_without_home_it_asks_the_account_database(home):
         words = [BIN / "drover", "service", *command.split(), "--config", home.path / "config.toml"]
         assert expected in subprocess.run(words, env={}, capture_output=True, text=True, check=True).stdout
     del home.env["HOME"]
-    assert home.config('[server]\nstate_dir = "state"\nmodels_dir = "hub"').serve().drover("ls").returncode == 0
+    assert (
+        home.config('[server]\nstate_dir = "state"\nmodels_dir = "hub"').serve().drover("ls").returncode == 0
+    )

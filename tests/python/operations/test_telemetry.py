@@ -41,11 +41,15 @@ def test_metrics_count_what_happened(home):
         ("drover_worker_loads_total", "m"): 2,
     }
     assert {name: seen.get(name) for name in expected} == expected
-    guessed, right = (seen[f"drover_speculation_{kind}_tokens_total", "copy"] for kind in ("guessed", "accepted"))
+    guessed, right = (
+        seen[f"drover_speculation_{kind}_tokens_total", "copy"] for kind in ("guessed", "accepted")
+    )
     assert 0 < right <= guessed == metrics(service)["drover_speculation_guessed_tokens_total", "copy"]
     assert seen["drover_device_memory_bytes", "m", "cpu"] > 1 << 20
     # The other parser is the strict one.
-    assert "drover_nudges" in [it.name for it in text_string_to_metric_families(send(service, "/metrics").text)]
+    assert "drover_nudges" in [
+        it.name for it in text_string_to_metric_families(send(service, "/metrics").text)
+    ]
 
 
 def test_routers_see_the_queue_and_the_cache(home):
@@ -53,7 +57,9 @@ def test_routers_see_the_queue_and_the_cache(home):
     running = stream(service, ask("m"))
     next(running)
     waiting = subprocess.Popen(
-        [BIN / "drover", "run", "-m", "m", "short"], env=home.env | {"DROVER_ADDR": service.grpc}, stdout=subprocess.PIPE
+        [BIN / "drover", "run", "-m", "m", "short"],
+        env=home.env | {"DROVER_ADDR": service.grpc},
+        stdout=subprocess.PIPE,
     )
 
     def load():
@@ -76,13 +82,19 @@ def test_one_id_goes_from_the_client_through_the_worker(home):
     def lines():
         return "\n".join(line for line in service.log().splitlines() if "request{id=trace-1}" in line)
 
-    until(lambda: all(it in lines() for it in ("resuming", "a generation ended", "response")), "all have logged")
+    until(
+        lambda: all(it in lines() for it in ("resuming", "a generation ended", "response")), "all have logged"
+    )
     assert "a secret" not in service.log() and "An answer" not in service.log()
 
-    assert send(service, "/health", None, {"x-request-id": "a b=c"}).headers["x-request-id"].startswith("req_")
+    assert (
+        send(service, "/health", None, {"x-request-id": "a b=c"}).headers["x-request-id"].startswith("req_")
+    )
     call_grpc(service, "/drover.v1.Inference/Chat", metadata=[("x-request-id", "over-grpc")])
     by_openai = openai.OpenAI(base_url=f"{service.http}/v1", api_key="-").chat.completions.create(**ask("m"))
-    by_anthropic = anthropic.Anthropic(base_url=service.http, api_key="-").messages.create(**ask("m"), max_tokens=9)
+    by_anthropic = anthropic.Anthropic(base_url=service.http, api_key="-").messages.create(
+        **ask("m"), max_tokens=9
+    )
     for name in ("over-grpc", by_openai._request_id, by_anthropic._request_id):
         until(lambda name=name: f"request{{id={name}}}: response" in service.log(), f"{name} is logged")
 
@@ -90,7 +102,10 @@ def test_one_id_goes_from_the_client_through_the_worker(home):
 def test_json_logs_hold_prompts_only_when_asked(home):
     service = home.config('[server]\nlog_format = "json"').scripted("m", says("An answer.")).serve()
     send(service, CHAT, ask("m", "first"))
-    home.write("config.toml", (home.path / "config.toml").read_text().replace("[server]", "[server]\nlog_prompts = true"))
+    home.write(
+        "config.toml",
+        (home.path / "config.toml").read_text().replace("[server]", "[server]\nlog_prompts = true"),
+    )
     reload(service)
     send(service, CHAT, ask("m", "second\nline"), {"x-request-id": "two"})
     until(lambda: service.log().count('"outcome"') == 2, "both are logged")
