@@ -78,8 +78,12 @@ impl Agent {
         self.0.tools.offer(&Scope { caller: caller.clone(), ..Scope::default() }).await
     }
 
+    /// The default comes first, since some routers and clients take only the first.
     pub async fn list_models(&self) -> Vec<ModelCard> {
-        futures::future::join_all(self.0.models.iter().map(|source| source.list())).await.concat()
+        let mut cards =
+            futures::future::join_all(self.0.models.iter().map(|source| source.list())).await.concat();
+        cards.sort_by_key(|card| Some(&card.name) != self.0.default_model.as_ref());
+        cards
     }
 
     /// Answers an `approval_required` event. Only the caller that made the request may, and only once.

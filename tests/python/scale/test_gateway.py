@@ -44,7 +44,8 @@ def cluster(tmp_path):
     with contextlib.ExitStack() as stack:
         services = {}
         for name in ("first", "second"):
-            home = stack.enter_context(Home(tmp_path / name)).config(f'server.api_keys = ["{KEY}"]')
+            home = stack.enter_context(Home(tmp_path / name))
+            home.config(f'default_model = "m"\nserver.api_keys = ["{KEY}"]').scripted("another", {})
             services[name] = home.scripted("m", script(name), "preload = true").serve()
         port = free_port()
         command = [Path(sys.executable).with_name("smg"), "launch", "--host", "127.0.0.1", "--port", port]

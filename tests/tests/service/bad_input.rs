@@ -109,7 +109,7 @@ fn a_drover_without_its_workers_says_where_it_looked() {
     let ran = run(home
         .command(&home.path("drover"), &["run", "-m", starter("tools-q8_0.gguf").to_str().unwrap(), "Hi"]));
     assert_eq!(ran.code, Some(1));
-    assert!(ran.stderr.contains("/drover-worker-gguf\nhint: `make build`"), "{}", ran.stderr);
+    assert!(ran.stderr.contains("/drover-worker-gguf\nhint: the workers belong beside"), "{}", ran.stderr);
 }
 
 #[tokio::test]
