@@ -65,7 +65,7 @@ pack_deb() {
     glibc=$(getconf GNU_LIBC_VERSION)
     mkdir -p "$root/DEBIAN"
     mv "$tree" "$root/usr"
-    install -m 755 deploy/debian/{postinst,prerm} "$root/DEBIAN"
+    install -m 755 deploy/debian/{postinst,postrm,prerm} "$root/DEBIAN"
     cat >"$root/DEBIAN/control" <<END
 Package: drover-$flavor
 Version: $version

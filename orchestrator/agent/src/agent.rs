@@ -100,7 +100,9 @@ impl Agent {
         Ok(Plan { request, model, tools })
     }
 
-    async fn find_model(&self, name: &str) -> Result<Arc<dyn Model>, Error> {
+    /// An empty name means the default.
+    pub async fn find_model(&self, name: &str) -> Result<Arc<dyn Model>, Error> {
+        let origin = if name.is_empty() { ", which is the config's `default_model`" } else { "" };
         let name = match (name, &self.0.default_model) {
             ("", Some(default)) => default,
             ("", None) => {
@@ -114,7 +116,7 @@ impl Agent {
                 return Ok(model);
             }
         }
-        let error = Error::new(ErrorKind::NotFound, format!("there is no model named {name:?}"));
+        let error = Error::new(ErrorKind::NotFound, format!("there is no model named {name:?}{origin}"));
         Err(Error { field: Some("model".into()), ..error }.hint(self.known_models().await))
     }
 

@@ -35,15 +35,23 @@ pub(crate) struct Question<'a> {
     answer: oneshot::Receiver<bool>,
 }
 
+/// Lets a config be refused before anything has been built from it.
+pub fn check_approval_rules(patterns: &[String]) -> Result<(), Error> {
+    compile(patterns).map(drop)
+}
+
+fn compile(patterns: &[String]) -> Result<GlobSet, Error> {
+    let globs = patterns.iter().map(|pattern| Glob::new(pattern)).collect::<Result<Vec<_>, _>>();
+    globs.and_then(GlobSet::new).map_err(|error| {
+        Error::invalid("tools.approve", format!("`[tools] approve`: {error}"))
+            .hint("list tool names, or globs such as `mcp__*`")
+    })
+}
+
 impl Approvals {
     /// Other rules, for the same waiting calls.
     pub(crate) fn with_rules(&self, patterns: &[String]) -> Result<Self, Error> {
-        let globs = patterns.iter().map(|pattern| Glob::new(pattern)).collect::<Result<Vec<_>, _>>();
-        let always = globs.and_then(GlobSet::new).map_err(|error| {
-            Error::invalid("tools.approve", format!("`[tools] approve`: {error}"))
-                .hint("list tool names, or globs such as `mcp__*`")
-        })?;
-        Ok(Self { always, waiting: Arc::clone(&self.waiting) })
+        Ok(Self { always: compile(patterns)?, waiting: Arc::clone(&self.waiting) })
     }
 
     pub(crate) fn needed(&self, tool: &str, options: &Options) -> bool {

@@ -19,7 +19,7 @@ mod toolbox;
 mod transcript;
 
 pub use agent::{Agent, AgentConfig, EventStream};
-pub use approvals::APPROVAL_TIMEOUT;
+pub use approvals::{APPROVAL_TIMEOUT, check_approval_rules};
 pub use model::{Delta, DeltaStream, Model, ModelCard, ModelSource, Turn};
 pub use nudge::announces_action;
 pub use run::{DEFAULT_MAX_TOOL_CALLS, DEFAULT_TOOL_TIMEOUT};

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use drover_agent::Agent;
 use drover_chat::{Error, Request};
-use drover_fleet::Fleet;
+use drover_fleet::{EmbedRequest, Embeddings, Fleet};
 use parking_lot::RwLock;
 use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
@@ -15,7 +15,7 @@ use tokio_util::task::TaskTracker;
 use crate::Policy;
 use crate::door::Pass;
 use crate::relay::{Events, relay};
-use crate::telemetry::{Metrics, observe};
+use crate::telemetry::{Metrics, observe, observe_embedding};
 
 /// How long the last errors get to reach the clients.
 pub(crate) const FLUSH: Duration = Duration::from_secs(1);
@@ -40,7 +40,7 @@ pub(crate) struct Shared {
     /// The steps of its life, in order: take traffic, admit no more, end the responses, close the connections.
     pub started: CancellationToken,
     pub draining: CancellationToken,
-    cutoff: CancellationToken,
+    pub cutoff: CancellationToken,
     pub closing: CancellationToken,
 }
 
@@ -98,8 +98,15 @@ impl Service {
 
     pub(crate) fn respond(&self, pass: &Pass, request: Request) -> Events {
         let request = pass.stamp(request);
-        let watch = observe(Arc::clone(&self.0.metrics), &request, self.policy().log_prompts);
+        let watch = observe(self, &request);
         relay(watch(self.agent().run(request)), self.0.cutoff.clone())
+    }
+
+    pub(crate) async fn embed(&self, request: EmbedRequest) -> Result<Embeddings, Error> {
+        let report = observe_embedding(self);
+        let result = self.unless_cut_off(self.fleet().embed(request)).await;
+        report(&result);
+        result
     }
 
     /// For a call with a single answer. Responses that stream are cut off by their relay.

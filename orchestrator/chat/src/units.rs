@@ -45,8 +45,8 @@ pub fn scalar<'de, D: Deserializer<'de>>(deserializer: D) -> Result<String, D::E
     })
 }
 
-pub fn show_size(bytes: u64) -> impl std::fmt::Display {
-    ByteSize(bytes).display().iec()
+pub fn show_size(bytes: u64) -> String {
+    ByteSize(bytes).display().iec().to_string().replace(".0 ", " ")
 }
 
 #[cfg(test)]

@@ -1,5 +1,6 @@
 //! The command line.
 
+use std::ffi::OsString;
 use std::path::PathBuf;
 
 use clap::{Parser, Subcommand};
@@ -10,9 +11,16 @@ use clap::{Parser, Subcommand};
 pub struct Args {
     /// The config file [default: ~/.config/drover/config.toml]
     #[arg(long, global = true, env = "DROVER_CONFIG", value_name = "FILE")]
-    pub config: Option<PathBuf>,
+    config: Option<OsString>,
     #[command(subcommand)]
     pub command: Command,
+}
+
+impl Args {
+    /// An empty variable counts as unset.
+    pub fn config(&self) -> Option<PathBuf> {
+        self.config.as_ref().filter(|path| !path.is_empty()).map(PathBuf::from)
+    }
 }
 
 const AFTER_HELP: &str = "\

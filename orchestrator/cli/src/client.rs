@@ -4,7 +4,7 @@ use std::io::ErrorKind;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::time::Duration;
 
-use anyhow::{Result, anyhow, bail};
+use anyhow::{Context, Result, anyhow, bail};
 use drover_api::{Policy, Tls};
 use drover_proto::MAX_MESSAGE_BYTES;
 use drover_proto::v1::inference_client::InferenceClient;
@@ -128,6 +128,9 @@ fn endpoint(config: &Config, peer: SocketAddr) -> Result<Endpoint> {
     let (plain, secure) = (Endpoint::from_shared(format!("http://{peer}"))?, format!("https://{peer}"));
     Ok(match named_address() {
         Some(named) if named.trim().starts_with("https://") => {
+            if let Some(file) = std::env::var_os("SSL_CERT_FILE").filter(|file| !file.is_empty()) {
+                std::fs::File::open(&file).with_context(|| format!("cannot read SSL_CERT_FILE, {file:?}"))?;
+            }
             Endpoint::from_shared(format!("https://{}", address(config)))?
                 .tls_config(ClientTlsConfig::new().with_native_roots())?
         }
@@ -192,14 +195,18 @@ impl std::fmt::Display for Refusal {
         let message = self.0.message();
         match (self.label(), self.0.code()) {
             (Some(_), Code::Unauthenticated) => {
-                write!(f, "{message}\nhint: set DROVER_API_KEY to one of the service's keys")
+                let cause = message.lines().next().unwrap_or_default();
+                write!(
+                    f,
+                    "{cause}\nhint: set DROVER_API_KEY to one of the service's keys, or give its --config"
+                )
             }
             (Some(_), _) => f.write_str(message),
             (None, _) => write!(
                 f,
                 "the service did not answer: {message}\nhint: check that `drover serve` still runs, and that \
-                 the address is its gRPC one and not its HTTP one; with TLS, DROVER_ADDR starts with https://, and \
-                 SSL_CERT_FILE can name the certificate to trust"
+                 the address is its gRPC one and not its HTTP one; with TLS, give the service's --config, or start \
+                 DROVER_ADDR with https:// and name its certificate in SSL_CERT_FILE"
             ),
         }
     }

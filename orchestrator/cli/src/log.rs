@@ -4,6 +4,8 @@ use std::io::{self, IsTerminal};
 
 use tracing_subscriber::EnvFilter;
 
+use crate::terminal;
+
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Format {
@@ -14,12 +16,20 @@ pub enum Format {
 
 /// Other commands print their own notices, so only the service logs unasked.
 pub fn start(is_service: bool, format: Format) {
-    let level =
-        std::env::var("DROVER_LOG").unwrap_or_else(|_| if is_service { "info" } else { "off" }.into());
     // A bare level is for Drover's own crates: libraries log request bodies and headers.
-    let filter = if level.contains('=') { level } else { format!("drover={level}") };
+    let parse = |text: &str| {
+        EnvFilter::try_new(if text.contains('=') { text.into() } else { format!("drover={text}") })
+    };
+    let asked = std::env::var("DROVER_LOG").ok().filter(|text| !text.trim().is_empty());
+    let filter = asked.and_then(|text| {
+        let warn = |_: &_| {
+            terminal::warning(format!("ignoring DROVER_LOG={text:?}\nhint: use error, warn, info or debug"))
+        };
+        parse(text.trim()).inspect_err(warn).ok()
+    });
+    let filter = filter.unwrap_or_else(|| EnvFilter::new(if is_service { "drover=info" } else { "off" }));
     let log = tracing_subscriber::fmt()
-        .with_env_filter(EnvFilter::new(filter))
+        .with_env_filter(filter)
         .with_writer(io::stderr)
         // Reporting a failed write would panic, on the same closed stream.
         .log_internal_errors(false)

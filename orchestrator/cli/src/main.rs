@@ -38,7 +38,8 @@ fn run(args: Args) -> anyhow::Result<()> {
     // The orchestrator mostly waits, and the cores are for the engines.
     let threads = std::thread::available_parallelism().map_or(2, |cores| cores.get().clamp(2, 4));
     let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(threads).enable_all().build()?;
-    let result = runtime.block_on(commands::dispatch(args.command, args.config.as_deref()));
+    let config = args.config();
+    let result = runtime.block_on(commands::dispatch(args.command, config.as_deref()));
     // A thread may still be waiting for the keyboard.
     runtime.shutdown_timeout(std::time::Duration::from_millis(500));
     result

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
 use drover_agent::{Agent, AgentConfig};
 use drover_api::{Policy, Service, Setup};
 use drover_fleet::{Fleet, FleetConfig};
@@ -27,6 +27,9 @@ struct Parts {
 impl Orchestrator {
     pub fn start(config: Config, policy: Policy) -> Result<Self> {
         crate::state::check(&config.server.state_dir)?;
+        if let Some(file) = config.server.models_dir.as_ref().filter(|path| path.is_file()) {
+            bail!("{} is a file\nhint: set `models_dir` under [server] to a folder", file.display());
+        }
         let fleet = Fleet::new(config.server.models_dir.clone(), workers_dir()?)?;
         let (setup, parts) = wire(config, policy, &fleet, None)?;
         Ok(Self { service: Service::new(setup), parts })

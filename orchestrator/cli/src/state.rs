@@ -38,10 +38,12 @@ pub fn check(folder: &Path) -> Result<bool> {
     }
 }
 
-pub fn claim(folder: &Path) -> Result<Claim> {
-    let name = folder.display();
-    let failed = |error: io::Error| anyhow!("cannot use the state folder {name}: {error}\nhint: {CHOOSE}");
-    DirBuilder::new().recursive(true).mode(0o700).create(folder).map_err(failed)?;
+/// Like [`check`], and also an error if a service could not make the folder its own. It changes nothing.
+pub fn inspect(folder: &Path) -> Result<bool> {
+    let (name, failed) = (folder.display(), |error| unusable(folder, error));
+    if !folder.try_exists().map_err(failed)? {
+        return Ok(false);
+    }
     ensure!(
         fs::metadata(folder).map_err(failed)?.uid() == nix::unistd::geteuid().as_raw(),
         "the state folder {name} belongs to another account\nhint: {CHOOSE}, such as a new one inside it"
@@ -53,6 +55,13 @@ pub fn claim(folder: &Path) -> Result<Claim> {
         is_marked || entries.all(|entry| UNMARKED.iter().any(|known| entry.file_name() == *known)),
         "the state folder {name} holds files that are not Drover's\nhint: {CHOOSE}, such as a new one inside it"
     );
+    Ok(is_marked)
+}
+
+pub fn claim(folder: &Path) -> Result<Claim> {
+    let (name, failed) = (folder.display(), |error| unusable(folder, error));
+    DirBuilder::new().recursive(true).mode(0o700).create(folder).map_err(failed)?;
+    let is_marked = inspect(folder)?;
     fs::set_permissions(folder, Permissions::from_mode(0o700)).map_err(failed)?;
 
     let path = folder.join(LOCK_FILE);
@@ -71,6 +80,10 @@ pub fn claim(folder: &Path) -> Result<Claim> {
         fs::write(folder.join(VERSION_FILE), format!("{FORMAT}\n")).map_err(failed)?;
     }
     Ok(Claim { _lock: lock })
+}
+
+fn unusable(folder: &Path, error: io::Error) -> anyhow::Error {
+    anyhow!("cannot use the state folder {}: {error}\nhint: {CHOOSE}", folder.display())
 }
 
 fn read_short(path: &Path) -> io::Result<String> {

@@ -149,7 +149,7 @@ def test_a_stream_that_fails_ends_with_one_error(api):
 
 
 def test_a_service_that_stops_ends_its_streams_with_an_error(home):
-    service = home.scripted("slow", SCRIPTS["slow"]).serve()
+    service = home.config("server.drain_timeout = 0").scripted("slow", SCRIPTS["slow"]).serve()
     chat = Chat(service.http)
     with chat.post(chat.body("slow", "[endless]", max_tokens=100_000) | {"stream": True}) as response:
         service.process.terminate()

@@ -53,6 +53,11 @@ def test_requests_in_flight_share_one_budget(home):
     until(lambda: send(service, CHAT, large).status == 200, "the budget is returned")
 
 
+def test_a_wrong_key_is_401_even_under_a_large_body(home):
+    service = home.config('server.api_keys = ["key"]').serve()
+    assert send(service, CHAT, b" " * (20 << 20), {"x-api-key": "wrong"}).status == 401
+
+
 def test_a_declared_size_is_refused_before_the_body_comes(home):
     connection = connect(home.serve())
     connection.request("POST", CHAT, b"{", {"content-length": str(1 << 40)})
@@ -94,13 +99,14 @@ def test_a_work_folder_stops_growing_at_its_limit_and_can_be_emptied(home):
     }
     for name, command in commands.items():
         home.scripted(name, calls("terminal", command=command))
-    service = home.serve()
+    service = home.scripted("edit", calls("edit_file", path="new", new_string="hi")).serve()
 
     def result(model):
-        reply = send(service, CHAT, ask(model, enabled_tools=["terminal"], session_id="s"))
+        reply = send(service, CHAT, ask(model, enabled_tools=["terminal", "edit_file"], session_id="s"))
         return json.loads(reply.text)["_toolEvents"][-1]["result"]
 
     assert str(2 << 20) in result("one")
-    assert "stopped, because the work folder holds more than 2.0 MiB" in result("many")
+    assert "stopped, because the work folder holds more than 2 MiB" in result("many")
+    assert "delete files to make room" in result("edit")
     assert "nothing can be written" in (full := result("more")) and "size 0" in full
     assert result("again").strip() == "hello"

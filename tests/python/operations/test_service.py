@@ -107,9 +107,18 @@ def test_installing_twice_is_harmless_and_uninstalling_keeps_the_files(managed):
 
 
 @linux_only
-def test_a_config_that_would_not_start_installs_nothing(managed):
-    done = managed.config("[sever]").drover("service", "install", "--user")
-    assert done.returncode == 1 and "did you mean `server`" in done.stderr
+@pytest.mark.parametrize(
+    ("config", "said"),
+    [
+        ("[sever]", "did you mean `server`"),
+        ('server.http = "0.0.0.0:7430"', "without API keys"),
+        ('server.state_dir = "."', "not Drover's"),
+        ('tools.approve = ["["]', "`[tools] approve`"),
+    ],
+)
+def test_a_config_that_would_not_start_installs_nothing_and_fails_the_doctor(managed, config, said):
+    done = managed.config(config).drover("service", "install", "--user")
+    assert done.returncode == 1 and said in done.stderr and said in managed.drover("doctor").stdout
     assert not (managed.path / ".config/systemd").exists()
 
 

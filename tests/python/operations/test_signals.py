@@ -70,6 +70,16 @@ def test_it_is_ready_only_once_its_preloaded_models_are(home):
     until(lambda: send(service, "/ready").status == 200 and health(service) == SERVING, "it is ready")
 
 
+def test_it_is_not_ready_while_no_preload_works_and_keeps_trying(home):
+    script = home.scripted("m", {}, "preload = true").path / "m.json"
+    aside = script.rename(home.path / "aside")
+    service = home.serve()
+    until(lambda: "cannot preload" in service.log(), "the load has failed")
+    assert send(service, "/ready").status == 503
+    aside.rename(script)
+    until(lambda: send(service, "/ready").status == 200, "it is ready")
+
+
 def test_sigterm_admits_nothing_new_and_lets_a_response_finish(home):
     service = (
         home.config('server.drain_timeout = "1h"')
@@ -106,6 +116,7 @@ def test_the_deadline_or_a_second_signal_ends_a_stream_with_an_error(home, deadl
         until(lambda: "stopping" in service.log(), "it is stopping")
     assert "the service is stopping" in list(chunks)[-1]["error"]["message"]
     assert service.process.wait(PATIENCE) == 0
+    assert 'outcome="unavailable"' in service.log()
 
 
 def test_sighup_keeps_unchanged_models_and_replaces_the_others(home):
@@ -156,7 +167,11 @@ def test_a_reload_changes_keys_and_a_bad_config_changes_nothing(home):
             if send(service, "/v1/models", None, {"x-api-key": key}).status == 200
         ]
 
-    for broken, cause in [("contxt = 1", "line 3"), ('[tools]\napprove = ["["]', "approve")]:
+    for broken, cause in [
+        ("contxt = 1", "line 3"),
+        ('[tools]\napprove = ["["]', "approve"),
+        ('[models.m]\nsource = "./typo"', "typo does not exist"),
+    ]:
         home.write("config.toml", f'[server]\napi_keys = ["second"]\n{broken}')
         logged = reload(service)
         assert "the old one stays" in logged and cause in logged
@@ -164,3 +179,26 @@ def test_a_reload_changes_keys_and_a_bad_config_changes_nothing(home):
     home.write("config.toml", '[server]\napi_keys = ["second"]\nstate_dir = "elsewhere"')
     assert "`state_dir` under [server] changes only with a restart" in reload(service)
     assert accepted() == ["second"]
+    home.write("config.toml", "")
+    assert "no longer has API keys" in reload(service)
+
+
+def test_losing_the_default_config_does_not_open_the_service(home):
+    config = home.write(".config/drover/config.toml", 'server.api_keys = ["key"]')
+    service = home.serve(env={"DROVER_CONFIG": ""})
+    config.unlink()
+    assert "the old one stays" in reload(service)
+    assert send(service, "/v1/models").status == 401
+
+
+def test_unloading_reads_the_files_again_after_a_reload_has_kept_the_worker(home):
+    template = home.write("t.jinja", "{{ messages[0].content }}<|im_start|>assistant{{ '\\n' }}")
+    script = {"rules": [{"contains": "edited", "reply": "New."}, {"reply": "Old."}]}
+    service = home.scripted("m", script, 'chat_template = "t.jinja"').serve()
+    assert send(service, CHAT, ask("m")).answer == "Old."
+    home.config('aliases = ["other"]')
+    reload(service)
+    assert send(service, CHAT, ask("other")).answer == "Old."
+    template.write_text("edited " + template.read_text())
+    assert service.drover("unload", "m").returncode == 0
+    assert send(service, CHAT, ask("m")).answer == "New."

@@ -7,7 +7,7 @@ import anthropic
 import openai
 from prometheus_client.openmetrics.parser import text_string_to_metric_families
 
-from harness import BIN, until
+from harness import BIN, ROOT, quoted, until
 
 from .common import CHAT, ENDLESS, ask, call_grpc, calls, metrics, reload, says, send, stream
 
@@ -117,3 +117,12 @@ def test_json_logs_hold_prompts_only_when_asked(home):
         ("response", None),
     ]
     assert second[-1]["outcome"] == "stop" and sum("text" in line for line in lines) == 2
+
+
+def test_embeddings_are_counted(home):
+    tiny = quoted(ROOT / "tests/python/embeddings/reference/xlm-roberta")
+    service = home.config(f"[models.e]\nsource = {tiny}").serve()
+    reply = json.loads(send(service, "/v1/embeddings", {"model": "e", "input": "a b"}).text)
+    seen = metrics(service)
+    assert seen["drover_responses_total", "e", "embedded"] == 1
+    assert seen["drover_prompt_tokens_total", "e"] == reply["usage"]["prompt_tokens"]

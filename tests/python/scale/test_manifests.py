@@ -144,7 +144,7 @@ def test_drover_accepts_the_config_and_answers_the_probes_and_the_picker(home):
     # Only the folders and the weights are swapped.
     script, worker = home.write("script.json", "{}"), BIN / "drover-worker-scripted"
     model = f"source = {quoted(script)}\nworker = {quoted(worker)}"
-    config = re.sub("(?m)^source = .*", lambda _: model, CONFIG).replace('= "/', '= "')
+    config = re.sub("(?m)^source = .*", lambda _: model, CONFIG.replace('= "/', '= "'))
     home.write(tomllib.loads(config)["server"]["api_keys_file"], "key\n")
     service = home.config(config).serve()
 

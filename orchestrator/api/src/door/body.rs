@@ -65,8 +65,13 @@ async fn read(
     }
 }
 
+pub(super) fn refuse(body: Body, error: Error) -> Failure {
+    discard(body.into_data_stream());
+    error.into()
+}
+
 /// A client that is still sending would see a reset connection in place of the refusal.
-pub(super) fn discard(chunks: BodyDataStream) {
+fn discard(chunks: BodyDataStream) {
     tokio::spawn(timeout(MAX_PAUSE, chunks.all(async |chunk| chunk.is_ok())));
 }
 

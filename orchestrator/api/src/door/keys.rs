@@ -56,10 +56,8 @@ impl Keys {
             }
             problem = "the API key is not valid";
         }
-        Err(Error::new(ErrorKind::Unauthenticated, problem).hint(
-            "send one of the config's `api_keys` as `authorization: Bearer KEY`; \
-             the `drover` command reads it from DROVER_API_KEY",
-        ))
+        Err(Error::new(ErrorKind::Unauthenticated, problem)
+            .hint("send one of the config's `api_keys` or `admin_keys` as `authorization: Bearer KEY`"))
     }
 }
 

@@ -41,7 +41,7 @@ pub(crate) struct Rules {
     /// It serves the requests in flight, as an approval does, so it is let in when new work is not.
     pub is_urgent: bool,
     /// Counts the values that the body will be parsed into, where the front end cannot do so later.
-    pub weigh: fn(&[u8]) -> usize,
+    pub weigh: fn(&[u8]) -> Result<usize, Error>,
 }
 
 impl Policy {
@@ -83,8 +83,12 @@ pub(crate) async fn admit(
 
 async fn enter(service: &Service, rules: Rules, request: Request) -> Result<(Request, Pass), Failure> {
     let policy = service.policy();
-    let access = policy.check(&request)?;
+    let access = policy.check(&request);
     let (mut head, body) = request.into_parts();
+    let access = match access {
+        Ok(access) => access,
+        Err(error) => return Err(body::refuse(body, error)),
+    };
     let id = head.extensions.remove::<id::RequestId>().unwrap_or_default().0;
     let limit = if rules.is_urgent { u64::MAX } else { policy.max_request_memory };
     // Counted before the check, so that a stop either waits for this request or is seen by it.
@@ -95,12 +99,11 @@ async fn enter(service: &Service, rules: Rules, request: Request) -> Result<(Req
         head.extensions.get::<Crowded>().map(|_| crowded(policy.max_connections))
     };
     if let Some(error) = refusal.filter(|_| !rules.is_urgent) {
-        body::discard(body.into_data_stream());
-        return Err(error.into());
+        return Err(body::refuse(body, error));
     }
     let max_bytes = if rules.is_urgent { body::MAX_URGENT_BYTES } else { rules.max_body_bytes };
     let bytes = body::receive(body, max_bytes, &pass).await?;
-    pass.charge_values((rules.weigh)(&bytes))?;
+    pass.charge_values((rules.weigh)(&bytes)?)?;
     head.extensions.insert(pass.clone());
     Ok((Request::from_parts(head, Body::from(bytes)), pass))
 }

@@ -1,8 +1,9 @@
 //! Takes a call through the door, and checks its rights.
 
 use axum::extract::State;
+use axum::http::{StatusCode, header};
 use axum::middleware::Next;
-use axum::response::Response;
+use axum::response::{IntoResponse, Response};
 use drover_chat::{Error, ErrorKind};
 use drover_proto::MAX_MESSAGE_BYTES;
 use tonic::{Request, Status};
@@ -17,6 +18,11 @@ pub(super) async fn admit(
     request: axum::extract::Request,
     next: Next,
 ) -> Response {
+    let kind = request.headers().get(header::CONTENT_TYPE);
+    if !kind.is_some_and(|kind| kind.as_bytes().starts_with(b"application/grpc")) {
+        let remedy = "This is Drover's gRPC port. The HTTP APIs are on another, which is 7430 by default.\n";
+        return (StatusCode::UNSUPPORTED_MEDIA_TYPE, remedy).into_response();
+    }
     let path = request.uri().path();
     // Health and reflection need no key: probes cannot send one, and the protos are public.
     if path.starts_with("/grpc.") {

@@ -38,7 +38,7 @@ impl Inference for InferenceService {
 
     async fn embed(&self, call: Request<v1::EmbedRequest>) -> Result<Response<v1::EmbedResponse>, Status> {
         let request = embed::read(call.into_inner()).map_err(status)?;
-        let embeddings = self.0.unless_cut_off(self.0.fleet().embed(request)).await.map_err(status)?;
+        let embeddings = self.0.embed(request).await.map_err(status)?;
         Ok(Response::new(embed::write(embeddings)))
     }
 

@@ -1,5 +1,6 @@
 //! Counts what a request will be parsed into, before it is. Two bytes of protobuf or JSON can become hundreds.
 
+use drover_chat::{Error, ErrorKind};
 use drover_proto::v1;
 use prost::encoding::{DecodeContext, WireType, decode_key, decode_varint, skip_field};
 
@@ -9,8 +10,14 @@ pub(super) const PREFIX_BYTES: usize = 5;
 const LEVELS: usize = 2;
 
 /// The strings and messages in a call's body. Text that happens to read as fields counts too, by a little.
-pub(super) fn fields(body: &[u8]) -> usize {
-    count(body.get(PREFIX_BYTES..).unwrap_or_default(), LEVELS)
+pub(super) fn fields(body: &[u8]) -> Result<usize, Error> {
+    match body.split_first_chunk::<PREFIX_BYTES>() {
+        Some((&[_, length @ ..], message)) if u32::from_be_bytes(length) as usize == message.len() => {
+            Ok(count(message, LEVELS))
+        }
+        // A second message would be parsed without having been counted.
+        _ => Err(Error::new(ErrorKind::InvalidRequest, "a call must send exactly one message")),
+    }
 }
 
 fn count(mut bytes: &[u8], levels: usize) -> usize {
@@ -50,6 +57,10 @@ mod tests {
 
     use super::*;
 
+    fn framed(message: &[u8]) -> Vec<u8> {
+        [&[0][..], &(message.len() as u32).to_be_bytes(), message].concat()
+    }
+
     proptest! {
         #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..ProptestConfig::default() })]
 
@@ -62,14 +73,15 @@ mod tests {
                 ..v1::Message::default()
             };
             let request = v1::ChatRequest { messages: calls.iter().map(message).collect(), ..Default::default() };
-            let body = [vec![0; PREFIX_BYTES], request.encode_to_vec()].concat();
+            let body = framed(&request.encode_to_vec());
             let texts = if text.is_empty() { 0 } else { calls.len() };
-            prop_assert_eq!(fields(&body), calls.len() + texts + calls.iter().sum::<usize>());
+            prop_assert_eq!(fields(&body), Ok(calls.len() + texts + calls.iter().sum::<usize>()));
+            prop_assert!(fields(&[framed(&[]), body].concat()).is_err());
         }
 
         #[test]
         fn any_bytes_can_be_weighed(body in prop::collection::vec(any::<u8>(), 0..200)) {
-            prop_assert!(fields(&body) <= body.len() / 2);
+            prop_assert!(fields(&framed(&body)).unwrap() <= body.len() / 2);
         }
     }
 }

@@ -18,7 +18,7 @@ use crate::server::failed;
 pub(super) async fn create(State(service): State<Service>, body: JsonBody) -> Result<Response, Failure> {
     let (request, as_base64) = read(&body.root())?;
     drop(body);
-    let embeddings = service.unless_cut_off(service.fleet().embed(request)).await?;
+    let embeddings = service.embed(request).await?;
     // Millions of numbers would hold up other streams.
     let written = tokio::task::spawn_blocking(move || write(&embeddings, as_base64)).await.map_err(failed)?;
     Ok(([(header::CONTENT_TYPE, "application/json")], written.map_err(failed)?).into_response())

@@ -74,8 +74,13 @@ fn router(service: Service) -> Router {
 async fn admit(State(service): State<Service>, request: Request, next: Next) -> Result<Response, Failure> {
     let is_urgent = request.uri().path().starts_with("/v1/approvals/");
     // The JSON is weighed as it is checked, off this thread if it is large.
-    door::admit(&service, Rules { max_body_bytes: MAX_BODY_BYTES, is_urgent, weigh: |_| 0 }, request, next)
-        .await
+    door::admit(
+        &service,
+        Rules { max_body_bytes: MAX_BODY_BYTES, is_urgent, weigh: |_| Ok(0) },
+        request,
+        next,
+    )
+    .await
 }
 
 async fn no_route(request: Request) -> Failure {

@@ -5,6 +5,7 @@ use std::pin::pin;
 use std::time::Duration;
 
 use axum::Router;
+use axum::http::Version;
 use hyper::body::Incoming;
 use hyper_util::rt::{TokioExecutor, TokioIo};
 use hyper_util::server::conn::auto::Builder;
@@ -14,10 +15,14 @@ use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 use tower::ServiceExt;
 
+use super::stall::drop_when_unread;
 use super::{BRIEF, Crowded, holding};
+use crate::relay::STALL_LIMIT;
 
 /// Longer than the pools of common proxies keep a connection, so that they close it first.
 const IDLE_LIMIT: Duration = Duration::from_secs(120);
+/// Later than the response is cancelled, so that a client which wakes in between learns why.
+const UNREAD_LIMIT: Duration = STALL_LIMIT.saturating_mul(2);
 const MAX_STREAMS: u32 = 1024;
 const MAX_HEADER_BYTES: u32 = 64 << 10;
 
@@ -39,8 +44,14 @@ pub(crate) async fn converse(
         if let Some(crowded) = crowded {
             request.extensions_mut().insert(crowded);
         }
+        let is_http2 = request.version() == Version::HTTP_2;
         let (in_flight, response) = (InFlight::new(count.clone()), router.clone().oneshot(request));
-        async move { Ok::<_, Infallible>(holding(response.await?, in_flight)) }
+        async move {
+            let response = holding(response.await?, in_flight);
+            Ok::<_, Infallible>(
+                response.map(|body| if is_http2 { drop_when_unread(body, UNREAD_LIMIT) } else { body }),
+            )
+        }
     });
     let mut builder = Builder::new(TokioExecutor::new());
     builder.http1().keep_alive(crowded.is_none()).max_buf_size(MAX_HEADER_BYTES as usize);

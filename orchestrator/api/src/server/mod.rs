@@ -1,6 +1,7 @@
 //! Connections, for both listeners: how many, for how long, and under TLS or not.
 
 mod connection;
+mod stall;
 mod tls;
 
 use std::time::Duration;

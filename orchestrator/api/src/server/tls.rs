@@ -18,7 +18,7 @@ impl Tls {
     pub fn new(certificates: &str, key: &str) -> Result<Self, Error> {
         let key = PrivateKeyDer::from_pem_slice(key.as_bytes()).map_err(|_| {
             Error::invalid("tls_key", "`tls_key` holds no private key")
-                .hint("give a PEM file without a passphrase")
+                .hint("give the key's PEM file, not the certificate's, and without a passphrase")
         })?;
         let chain = chain(certificates)?;
         let built = ServerConfig::builder_with_provider(provider())

@@ -6,17 +6,23 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use drover_chat::{Error, Event, Finish, FinishReason, Request, Usage};
+use drover_fleet::Embeddings;
 use futures::StreamExt;
+use tokio_util::sync::CancellationToken;
 
 pub(crate) use self::metrics::{CONTENT_TYPE, Metrics};
+use crate::Service;
 use crate::relay::Events;
 
 /// Of a prompt or an answer, with `log_prompts`.
 const MAX_LOGGED_BYTES: usize = 16 << 10;
 
+const CANCELLED: &str = "cancelled";
+
 /// One response. It is reported when dropped, which is the one thing that every ending has in common.
 struct Observation {
     metrics: Arc<Metrics>,
+    cutoff: CancellationToken,
     log_text: bool,
     began: Instant,
     /// Empty until a model has accepted the request, so that no client can choose a label.
@@ -29,22 +35,29 @@ struct Observation {
 }
 
 /// Starts the clock. The result wraps the response's events.
-pub(crate) fn observe(
-    metrics: Arc<Metrics>,
-    request: &Request,
-    log_text: bool,
-) -> impl FnOnce(Events) -> Events + use<> {
-    if log_text {
+pub(crate) fn observe(service: &Service, request: &Request) -> impl FnOnce(Events) -> Events + use<> {
+    let mut seen = Observation::start(service);
+    if seen.log_text {
         let last = request.raw_prompt.as_ref().or(request.messages.last().map(|message| &message.content));
         tracing::info!(text = last.map_or("", |text| clip(text)), "prompt");
     }
-    let (model, first_token_ms, tool, usage) = Default::default();
-    let (began, outcome) = (Instant::now(), "cancelled");
-    let mut seen = Observation { metrics, log_text, began, model, first_token_ms, tool, outcome, usage };
     |events| events.inspect(move |item| seen.see(item)).boxed()
 }
 
+/// Starts the clock. The result takes the answer.
+pub(crate) fn observe_embedding(service: &Service) -> impl FnOnce(&Result<Embeddings, Error>) + use<> {
+    let mut seen = Observation::start(service);
+    move |result| seen.see_embeddings(result)
+}
+
 impl Observation {
+    fn start(service: &Service) -> Self {
+        let (metrics, cutoff) = (Arc::clone(&service.0.metrics), service.0.cutoff.clone());
+        let (model, first_token_ms, tool, usage) = Default::default();
+        let (log_text, began, outcome) = (service.policy().log_prompts, Instant::now(), CANCELLED);
+        Self { metrics, cutoff, log_text, began, model, first_token_ms, tool, outcome, usage }
+    }
+
     fn see(&mut self, item: &Result<Event, Error>) {
         let event = match item {
             Ok(event) => event,
@@ -72,6 +85,14 @@ impl Observation {
         }
     }
 
+    fn see_embeddings(&mut self, result: &Result<Embeddings, Error>) {
+        self.outcome = result.as_ref().map_or_else(|error| error.kind.label(), |_| "embedded");
+        if let Ok(embeddings) = result {
+            self.model.clone_from(&embeddings.model);
+            self.usage.prompt_tokens = embeddings.tokens();
+        }
+    }
+
     fn finish(&mut self, finish: &Finish) {
         self.usage = finish.usage;
         self.outcome = match finish.reason {
@@ -88,6 +109,9 @@ impl Observation {
 
 impl Drop for Observation {
     fn drop(&mut self) {
+        if self.outcome == CANCELLED && self.cutoff.is_cancelled() {
+            self.outcome = Error::stopping().kind.label();
+        }
         let took = self.began.elapsed();
         self.metrics.response(&self.model, self.outcome, self.usage, took);
         tracing::info!(

@@ -98,18 +98,20 @@ impl Findings {
     }
 
     async fn config(&mut self, config: Config) -> Result<()> {
-        let policy = config.server.policy()?;
-        for address in [&config.server.http, &config.server.grpc].into_iter().filter_map(|it| it.parse().ok())
-        {
-            policy.check_exposure(address)?;
-        }
+        let policy = config.server.preflight()?;
         let orchestrator = Orchestrator::start(config, policy)?;
         let service = &orchestrator.service;
+        let default = match service.fleet().default_model() {
+            Some(_) => service.agent().find_model("").await.err(),
+            None => None,
+        };
         let (models, offer) =
             (service.fleet().models(&[]).await, service.agent().list_tools(&Default::default()).await);
         orchestrator.stop().await;
 
         self.add(Verdict::Ok, "config", "valid");
+        // Only a warning, since `drover load` can bring the name later.
+        default.iter().for_each(|error| self.add(Verdict::Warning, "default model", error));
         for model in models? {
             let (verdict, detail) = match model.problem {
                 Some(problem) => (Verdict::Failed, problem),

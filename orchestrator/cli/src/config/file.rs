@@ -8,6 +8,8 @@ use anyhow::{Result, anyhow};
 use serde::de::DeserializeOwned;
 use toml::de::DeTable;
 
+use super::explain::explain;
+
 const MAX_BYTES: u64 = 4 << 20;
 
 /// Takes UTF-8 or UTF-16, with or without a byte-order mark, and any line ending.
@@ -25,7 +27,8 @@ pub fn read(path: &Path) -> io::Result<String> {
         [0xfe, 0xff, ..] | [0, 1..=0xff, ..] => utf16(u16::from_be_bytes),
         _ => String::from_utf8(bytes).ok(),
     };
-    let text = text.ok_or_else(|| io::Error::other("it is not Unicode text; save it as UTF-8"))?;
+    let text =
+        text.ok_or_else(|| io::Error::new(io::ErrorKind::InvalidData, "it is not text in UTF-8 or UTF-16"))?;
     Ok(text.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n"))
 }
 
@@ -56,45 +59,4 @@ fn place(text: &str, path: &Path, offset: Option<usize>) -> String {
 
 fn line_of(text: &str, offset: usize) -> usize {
     text.bytes().take(offset).filter(|byte| *byte == b'\n').count() + 1
-}
-
-fn explain(message: &str, line: &str) -> String {
-    let kinds = [("unknown field `", "key"), ("unknown variant `", "value")];
-    for (kind, rest) in kinds.iter().filter_map(|(prefix, kind)| Some((kind, message.strip_prefix(prefix)?)))
-    {
-        let Some((given, expected)) = rest.split_once("`, expected") else { continue };
-        let known: Vec<&str> = expected.split('`').skip(1).step_by(2).collect();
-        let closeness = |name: &&&str| (strsim::jaro_winkler(&given.to_lowercase(), name) * 1000.0) as u32;
-        if let Some(nearest) = known.iter().max_by_key(closeness) {
-            return format!(
-                "unknown {kind} `{given}`\nhint: did you mean `{nearest}`? Here it can be {}",
-                known.join(", ")
-            );
-        }
-    }
-    if let Some(key) = message.strip_prefix("missing field ") {
-        return format!("this table lacks {key}\nhint: add it; docs/config.md has an example");
-    }
-    let lower = line.to_lowercase();
-    let may_be_secret = ["key", "token =", "secret", "password", "env", "header", "bearer"]
-        .iter()
-        .any(|word| lower.contains(word));
-    let message = match message.split_once(", expected") {
-        Some((_, expected)) if may_be_secret => format!("wrong type of value, expected{expected}"),
-        _ => message.to_owned(),
-    };
-    let hint = if line.contains(['“', '”', '‘', '’']) {
-        "write straight quotes (\") in place of the curly ones"
-    } else if line.contains(['\u{a0}', '\u{200b}', '\u{feff}']) {
-        "the line holds an invisible character; type it again"
-    } else if line.trim_start().starts_with("```") {
-        "remove the ``` lines, which belong to Markdown"
-    } else if ["expected u", "expected f", "expected a boolean"].iter().any(|kind| message.contains(kind)) {
-        "write a number, `true` or `false` without quotes; a count cannot be negative"
-    } else if line.contains('\\') {
-        "a backslash starts an escape; put such text in 'single quotes'"
-    } else {
-        "text goes in \"quotes\" and lists in [brackets]; docs/config.md shows every key"
-    };
-    format!("{message}\nhint: {hint}")
 }

@@ -1,15 +1,16 @@
 //! The config file, read once into checked values with absolute paths.
 
+mod explain;
 mod file;
 mod paths;
 mod server;
 #[cfg(test)]
 mod tests;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, anyhow, bail};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use drover_fleet::{FleetSettings, ModelConfig, Source};
 use drover_providers::ProviderConfig;
 use drover_tools::{McpConfig, SkillsConfig, ToolsConfig};
@@ -20,6 +21,7 @@ pub use paths::Paths;
 pub use server::ServerConfig;
 
 const DEFAULT_FILE: &str = "~/.config/drover/config.toml";
+pub const SYSTEM_FILE: &str = "/etc/drover/config.toml";
 /// A service's keys and tokens, beside its config.
 pub const ENVIRONMENT_FILE: &str = "environment";
 
@@ -39,7 +41,6 @@ pub struct Config {
 impl Config {
     /// The default file may be missing. One that was named may not.
     pub fn load(named: Option<&Path>) -> Result<Self> {
-        let named = named.filter(|path| !path.as_os_str().is_empty());
         let path = Self::path(named)?;
         let text = match file::read(&path) {
             Err(error) if named.is_none() && error.kind() == std::io::ErrorKind::NotFound => String::new(),
@@ -53,6 +54,15 @@ impl Config {
         Self::parse(&text, &path)
     }
 
+    /// The models' files and folders on this machine.
+    pub fn local_sources(&self) -> BTreeSet<PathBuf> {
+        let path = |model: &ModelConfig| match &model.source {
+            Source::Path(path) => Some(path.clone()),
+            Source::Hub(_) => None,
+        };
+        self.models.values().filter_map(path).collect()
+    }
+
     pub fn path(named: Option<&Path>) -> Result<PathBuf> {
         Paths::here()?.resolve(named.unwrap_or(Path::new(DEFAULT_FILE)))
     }
@@ -64,7 +74,10 @@ impl Config {
         let key_files = config.providers.values().map(|provider| &provider.api_key_file);
         let server = &config.server;
         let key_files = key_files.chain([&server.api_keys_file, &server.admin_keys_file, &server.tls_key]);
-        let own = [path.to_owned(), path.with_file_name(ENVIRONMENT_FILE)];
+        // A unit reads its environment from the usual place, wherever the config is.
+        let usual = [SYSTEM_FILE.into()].into_iter().chain(Self::path(None));
+        let usual = usual.map(|config| config.with_file_name(ENVIRONMENT_FILE)).filter(|file| file.exists());
+        let own = usual.chain([path.to_owned(), path.with_file_name(ENVIRONMENT_FILE)]);
         config.tools.secret_files = key_files.flatten().cloned().chain(own).collect();
         Ok(config)
     }
@@ -73,6 +86,9 @@ impl Config {
         if let Err(error) = self.server.validate() {
             let key = error.field.as_deref().unwrap_or_default();
             bail!("{}: {error}", file::locate(text, path, &["server", key]));
+        }
+        if let Err(error) = drover_agent::check_approval_rules(&self.tools.approve) {
+            bail!("{}: {error}", file::locate(text, path, &["tools", "approve"]));
         }
         let mut owners = BTreeMap::new();
         for (name, model) in &self.models {
@@ -129,6 +145,10 @@ impl Config {
         // A bare name is looked up on PATH.
         files.extend(programs.into_iter().filter(|program| program.to_string_lossy().contains('/')));
         for path in files {
+            ensure!(
+                !path.to_string_lossy().starts_with('$'),
+                "the path {path:?} starts with a variable, and the config has none\nhint: write it out, or use ~"
+            );
             *path = paths.resolve(path)?;
         }
         Ok(())

@@ -1,17 +1,20 @@
 //! The `[server]` table.
 
+use std::io::ErrorKind;
+use std::net::ToSocketAddrs;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use anyhow::{Result, anyhow, ensure};
+use anyhow::{Context, Result, anyhow, ensure};
 use drover_api::{Keys, Policy, Tls, Web};
 use drover_chat::{Error, units};
 use serde::Deserialize;
 
 use super::file;
-use crate::log;
+use crate::{log, state};
 
 const MAX_CONNECTIONS: usize = 1 << 20;
+const MIN_REQUEST_MEMORY: u64 = 1 << 20;
 
 #[derive(Clone, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -41,6 +44,19 @@ pub struct ServerConfig {
 impl ServerConfig {
     /// Checks what needs no other file. An error's field is the key at fault.
     pub(super) fn validate(&self) -> Result<(), Error> {
+        for (key, address) in [("http", &self.http), ("grpc", &self.grpc)] {
+            if !address
+                .rsplit_once(':')
+                .is_some_and(|(host, port)| !host.is_empty() && port.parse::<u16>().is_ok())
+            {
+                return Err(Error::invalid(key, format!("`{key}` is {address:?}, which is not an address"))
+                    .hint("write it as HOST:PORT, such as 127.0.0.1:7430"));
+            }
+        }
+        if self.max_request_memory < MIN_REQUEST_MEMORY {
+            return Err(Error::invalid("max_request_memory", "`max_request_memory` must be at least 1 MiB")
+                .hint("a bare number is bytes; write it like \"2GiB\""));
+        }
         if self.tls_cert.is_some() != self.tls_key.is_some() {
             let key = if self.tls_cert.is_some() { "tls_cert" } else { "tls_key" };
             return Err(
@@ -66,6 +82,19 @@ impl ServerConfig {
             max_connections: self.max_connections,
             max_request_memory: self.max_request_memory,
         })
+    }
+
+    /// What `serve` would refuse, found without taking its ports or its state folder.
+    pub fn preflight(&self) -> Result<Policy> {
+        let policy = self.policy()?;
+        for (key, address) in [("http", &self.http), ("grpc", &self.grpc)] {
+            let mut found = address.trim_start_matches("http://").to_socket_addrs().map_err(|error| {
+                anyhow!("cannot listen on {address}: {error}\nhint: correct `{key}` under [server]")
+            })?;
+            found.try_for_each(|address| policy.check_exposure(address))?;
+        }
+        state::inspect(&self.state_dir)?;
+        Ok(policy)
     }
 
     pub fn certificates(&self) -> Result<Option<String>> {
@@ -121,31 +150,45 @@ impl Default for ServerConfig {
 
 fn read(setting: &str, path: &Path) -> Result<String> {
     file::read(path).map_err(|error| {
-        anyhow!("cannot read {}: {error}\nhint: correct `{setting}` under [server]", path.display())
+        let hint = match error.kind() == ErrorKind::InvalidData && setting.starts_with("tls") {
+            true => {
+                "convert it to PEM, as with `openssl x509 -inform der` or `openssl pkey -inform der`".into()
+            }
+            false => format!("correct `{setting}` under [server]"),
+        };
+        anyhow!("cannot read {}: {error}\nhint: {hint}", path.display())
     })
 }
 
 /// A file holds one key a line, and `#` starts a comment line.
 fn keys(setting: &str, listed: &[String], path: Option<&Path>) -> Result<Vec<String>> {
-    let mut keys: Vec<String> = listed.iter().map(|key| key.trim().to_owned()).collect();
-    if let Some(path) = path {
-        let text = read(&format!("{setting}_file"), path)?;
-        keys.extend(
-            text.lines()
-                .map(str::trim)
-                .filter(|line| !line.is_empty() && !line.starts_with('#'))
-                .map(Into::into),
-        );
-        // An emptied file must not open the service to everyone.
-        ensure!(
-            keys.len() > listed.len(),
-            "{} holds no keys\nhint: write one key on each line",
-            path.display()
-        );
+    let listed_key =
+        |key: &String| checked(key).with_context(|| format!("one of the `{setting}` is unusable"));
+    let mut keys = listed.iter().map(listed_key).collect::<Result<Vec<_>>>()?;
+    let Some(path) = path else { return Ok(keys) };
+    let text = read(&format!("{setting}_file"), path)?;
+    for (number, line) in (1..).zip(text.lines().map(str::trim)) {
+        if !line.is_empty() && !line.starts_with('#') {
+            keys.push(checked(line).with_context(|| format!("{}, line {number}", path.display()))?);
+        }
     }
-    ensure!(
-        keys.iter().all(|key| !key.is_empty() && key.bytes().all(|byte| byte.is_ascii_graphic())),
-        "one of the `{setting}` is empty or cannot be sent in a header\nhint: use ASCII without spaces"
-    );
+    // An emptied file must not open the service to everyone.
+    ensure!(keys.len() > listed.len(), "{} holds no keys\nhint: write one key on each line", path.display());
     Ok(keys)
+}
+
+fn checked(key: &str) -> Result<String> {
+    let key = key.trim();
+    ensure!(
+        !key.is_empty() && key.bytes().all(|byte| byte.is_ascii_graphic()),
+        "the key is empty or cannot be sent in a header\n\
+         hint: use ASCII without spaces, and give a comment a line of its own"
+    );
+    // Taken as it stands, it would be a key that anyone could guess.
+    let name = key.strip_prefix('$').map(|name| name.trim_matches(['{', '}']));
+    ensure!(
+        !name.is_some_and(|name| name.bytes().all(|byte| byte.is_ascii_uppercase() || byte == b'_')),
+        "the key looks like a variable, and the config has none\nhint: write the key itself, or use a key file"
+    );
+    Ok(key.to_owned())
 }

@@ -79,6 +79,18 @@ fn mistakes_name_the_line_and_the_remedy() {
         ("[models.a]\nsource = 'x'\nkeep_alive = 'soon'", &["line 3", "\"10m\""]),
         ("[models.a]\ncontext = 4096", &["line 1", "`source`"]),
         ("[models.a]\nsource = 'x'\ncontext = '4096'", &["line 3", "without quotes"]),
+        ("[server]\ndefault_model = 'a'", &["line 2", "above the first"]),
+        ("http = 'a:1'", &["under [server]"]),
+        ("[models.a]\nsource = 'x'\ntemperature = 0.5", &["under [models.NAME.defaults]"]),
+        ("[models.qwen2.5]\nsource = 'x'", &["in quotes"]),
+        ("[server]\nport = 80", &["HOST:PORT"]),
+        ("[server]\nzebra = 1", &["hint: here it can be http"]),
+        ("[server]\nhttp = '7430'", &["line 2", "HOST:PORT"]),
+        ("[server]\nmax_request_memory = 2", &["line 2", "1 MiB"]),
+        ("[server]\nmax_connections = '9'", &["a whole number", "without quotes"]),
+        ("[server]\napi_keys = 'k'", &["a list"]),
+        ("[server]\nlog_prompts = True", &["lower case"]),
+        ("[server]\nstate_dir = '$HOME/state'", &["variable", "use ~"]),
         ("```toml\n[server]\n```", &["line 1", "Markdown"]),
         ("default_model = “a”", &["line 1", "straight quotes"]),
         (
@@ -106,4 +118,9 @@ fn a_key_file_adds_keys_and_may_not_be_empty() {
     assert_eq!(config.server.api_keys().unwrap(), ["a", "b", "c"]);
     fs::write(folder.path().join("keys"), "# nobody\n").unwrap();
     assert!(config.server.api_keys().unwrap_err().to_string().contains("holds no keys"));
+    for (text, cause) in [("a\nb # mine", "a line of its own"), ("a\n${API_KEY}", "a variable")] {
+        fs::write(folder.path().join("keys"), text).unwrap();
+        let error = format!("{:#}", config.server.api_keys().unwrap_err());
+        assert!(error.contains("keys, line 2") && error.contains(cause), "{error}");
+    }
 }

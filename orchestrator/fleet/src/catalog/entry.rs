@@ -18,7 +18,8 @@ pub(crate) struct Entry {
     pub config: Arc<ModelConfig>,
     pub identity: Arc<Identity>,
     shelf: Arc<Shelf>,
-    spec: Mutex<Option<Arc<Spec>>>,
+    /// With the identity's epoch when it was read.
+    spec: Mutex<Option<(u64, Arc<Spec>)>>,
     /// Held while the spec is read, so that requests that arrive together read it once.
     reading: tokio::sync::Mutex<()>,
 }
@@ -28,7 +29,15 @@ pub(crate) struct Identity {
     pub id: ModelId,
     /// Fires once no catalog has such an entry, and no response uses one.
     pub gone: CancellationToken,
+    epoch: AtomicU64,
     _guard: DropGuard,
+}
+
+impl Identity {
+    /// The files may change while no worker holds them.
+    pub fn forget_specs(&self) {
+        self.epoch.fetch_add(1, Ordering::Relaxed);
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -49,7 +58,8 @@ impl Entry {
     pub fn new(name: String, config: ModelConfig, shelf: &Arc<Shelf>) -> Arc<Self> {
         static LAST_ID: AtomicU64 = AtomicU64::new(0);
         let (id, gone) = (LAST_ID.fetch_add(1, Ordering::Relaxed), CancellationToken::new());
-        let identity = Arc::new(Identity { id, _guard: gone.clone().drop_guard(), gone });
+        let identity =
+            Arc::new(Identity { id, epoch: AtomicU64::new(0), _guard: gone.clone().drop_guard(), gone });
         Self::with_identity(name, config, identity, shelf)
     }
 
@@ -77,18 +87,14 @@ impl Entry {
     /// Checks the files and the worker, unless that is remembered.
     pub async fn spec(self: &Arc<Self>) -> Result<Arc<Spec>, Error> {
         let _reading = self.reading.lock().await;
-        if let Some(spec) = self.spec.lock().clone() {
+        let epoch = self.identity.epoch.load(Ordering::Relaxed);
+        if let Some((_, spec)) = self.spec.lock().clone().filter(|(read_at, _)| *read_at == epoch) {
             return Ok(spec);
         }
         let entry = Arc::clone(self);
         let path = crate::blocking(move || entry.path()).await??;
         let spec = Spec::read(self.identity.id, &self.name, &self.config, path, &self.shelf.workers).await?;
-        Ok(Arc::clone(self.spec.lock().insert(Arc::new(spec))))
-    }
-
-    /// The files may change while no worker holds them.
-    pub fn forget_spec(&self) {
-        self.spec.lock().take();
+        Ok(Arc::clone(&self.spec.lock().insert((epoch, Arc::new(spec))).1))
     }
 
     /// Reads the disk.

@@ -13,8 +13,8 @@ use parking_lot::Mutex;
 use crate::config::{ModelConfig, Source};
 use crate::hub::{Hub, HubName};
 use crate::spec::file_error;
-pub(crate) use entry::Entry;
 pub use entry::ModelInfo;
+pub(crate) use entry::{Entry, Identity};
 
 const MAX_NAME_BYTES: usize = 4096;
 

@@ -7,7 +7,7 @@ use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
 use super::{Pool, Running, State};
-use crate::catalog::Entry;
+use crate::catalog::Identity;
 use crate::machine::{Machine, Tenant};
 use crate::placement::Placement;
 use crate::schedule::{Action, Pass, Phase, SlotId, TicketId};
@@ -43,12 +43,12 @@ impl Pool {
                 }
                 Action::Refuse { ticket, error } => state.refuse(ticket, error),
                 Action::Start { slot, ticket } => {
-                    let entry = state.waiters.get(&ticket).map(|waiter| &waiter.entry);
-                    let unwanted = entry.map(|entry| entry.identity.gone.clone()).unwrap_or_default();
-                    let entry = entry.map(Arc::downgrade).unwrap_or_default();
+                    let identity = state.waiters.get(&ticket).map(|waiter| &waiter.entry.identity);
+                    let unwanted = identity.map(|identity| identity.gone.clone()).unwrap_or_default();
+                    let identity = identity.map(Arc::downgrade).unwrap_or_default();
                     if let Some(slot) = state.schedule.slot(slot) {
                         let (spec, placement) = (Arc::clone(&slot.spec), slot.placement.clone());
-                        tokio::spawn(self.clone().supervise(slot.id, entry, unwanted, spec, placement));
+                        tokio::spawn(self.clone().supervise(slot.id, identity, unwanted, spec, placement));
                     }
                 }
                 Action::Stop { slot, why } => {
@@ -89,13 +89,13 @@ impl Pool {
     async fn supervise(
         self,
         slot: SlotId,
-        entry: Weak<Entry>,
+        identity: Weak<Identity>,
         unwanted: CancellationToken,
         spec: Arc<Spec>,
         placement: Placement,
     ) {
         let (model, started) = (&spec.name, Instant::now());
-        let forget_spec = || entry.upgrade().iter().for_each(|entry| entry.forget_spec());
+        let forget_spec = || identity.upgrade().iter().for_each(|identity| identity.forget_specs());
         let worker = match self.load(slot, &spec, &placement).await {
             Ok(worker) => Arc::new(worker),
             Err(failure) => {
@@ -167,7 +167,7 @@ impl Pool {
 impl State {
     fn refuse(&mut self, ticket: TicketId, error: Error) {
         if let Some(waiter) = self.waiters.remove(&ticket) {
-            waiter.entry.forget_spec();
+            waiter.entry.identity.forget_specs();
             let _ = waiter.reply.send(Err(error));
         }
     }

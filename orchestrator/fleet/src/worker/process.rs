@@ -129,7 +129,7 @@ async fn read_log(log: ChildStderr, model: String, pid: u32, tail: Arc<Mutex<Vec
         // The runtime puts a request's id last.
         let (text, id) = line.rsplit_once(" request=").map_or((&*line, None), |(text, id)| (text, Some(id)));
         let span = id.map_or_else(tracing::Span::none, |id| tracing::error_span!("request", id = %id));
-        tracing::debug!(target: "drover::worker", parent: &span, model, pid, "{text}");
+        tracing::debug!(target: "drover::worker", parent: &span, model, pid, "{}", text.trim_start_matches("DEBUG "));
         let mut tail = tail.lock();
         tail.push_back(text.to_owned());
         while tail.len() > 1 && tail.iter().map(|line| line.len() + 1).sum::<usize>() > TAIL_BYTES {

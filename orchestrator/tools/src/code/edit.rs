@@ -19,7 +19,7 @@ use serde_json::{Value, json};
 use super::replace::{Edit, MAX_FILE_BYTES};
 use crate::arguments::{self, blocking};
 use crate::beneath;
-use crate::folders::Workspace;
+use crate::folders::{Paths, Workspace};
 
 /// Two edits of one file at the same time would lose the first.
 static ONE_AT_A_TIME: Mutex<()> = Mutex::new(());
@@ -53,7 +53,10 @@ impl Tool for EditFile {
 
     async fn call(&self, arguments: Arguments, _: LiveOutput) -> ToolResult {
         let outcome = async {
-            let work = self.workspace.paths().await?.work;
+            let Paths { work, quota, .. } = self.workspace.paths().await?;
+            if work.starts_with(&quota.folder) && quota.used().await > quota.limit {
+                return Err(format!("Cannot edit, because {}", quota.problem()));
+            }
             blocking(move || {
                 let path = arguments::text(&arguments, "path")?;
                 let edit = Edit {

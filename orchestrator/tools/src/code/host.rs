@@ -4,7 +4,6 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use drover_chat::units::show_size;
 use drover_sandbox::{Command, Error, Exit, LocalSandbox, Policy, Python, Sandbox};
 use tokio::sync::{OnceCell, mpsc};
 
@@ -83,10 +82,7 @@ struct InWorkspace {
 impl Sandbox for InWorkspace {
     async fn run(&self, command: Command, output: mpsc::Sender<Vec<u8>>) -> Result<Exit, Error> {
         let Paths { work, temp, quota } = self.workspace.paths().await.map_err(Error::Start)?;
-        let problem = format!(
-            "the work folder holds more than {} ([tools] max_folder_size); delete files to make room",
-            show_size(quota.limit)
-        );
+        let problem = quota.problem();
         let used = quota.used().await;
         // A full folder still takes commands, or nothing could empty it.
         let is_full = used > quota.limit;

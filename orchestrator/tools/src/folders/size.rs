@@ -4,6 +4,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
+use drover_chat::units::show_size;
 use walkdir::WalkDir;
 
 const MIN_PAUSE: Duration = Duration::from_millis(500);
@@ -19,6 +20,13 @@ impl Quota {
     pub async fn used(&self) -> u64 {
         let folder = self.folder.clone();
         tokio::task::spawn_blocking(move || size_of(&folder)).await.unwrap_or_default()
+    }
+
+    pub fn problem(&self) -> String {
+        let limit = show_size(self.limit);
+        format!(
+            "the work folder holds more than {limit} ([tools] max_folder_size); delete files to make room"
+        )
     }
 
     /// Returns once the folder is past the limit, and larger than it was at `start`.

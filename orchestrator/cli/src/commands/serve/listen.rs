@@ -14,7 +14,7 @@ pub async fn listen(key: &str, address: &str) -> Result<TcpListener> {
         let choose = format!("choose another address with --{key}, or with `{key}` under [server]");
         let hint = match error.kind() {
             ErrorKind::AddrInUse => {
-                format!("stop the program that uses it, which may be another Drover, or {choose}")
+                format!("HTTP and gRPC each need a free port; stop the program that uses it, which may be another Drover, or {choose}")
             }
             ErrorKind::PermissionDenied => format!("ports below 1024 need privileges; {choose}"),
             ErrorKind::AddrNotAvailable => format!("this machine has no such address; {choose}"),

@@ -4,12 +4,13 @@ mod listen;
 mod notify;
 mod preload;
 
+use std::collections::BTreeSet;
 use std::io::{self, IsTerminal};
 use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 use drover_api::Policy;
 use futures::FutureExt;
 use tokio::signal::unix::{SignalKind, signal};
@@ -30,6 +31,9 @@ struct Running {
     /// As it was at the start.
     server: ServerConfig,
     drain_timeout: Duration,
+    sources: BTreeSet<PathBuf>,
+    /// Whether it has keys, and TLS.
+    guards: [bool; 2],
     preload: Preload,
 }
 
@@ -46,13 +50,26 @@ pub async fn serve(args: Serve, mut config: Config, file: Option<&Path>) -> Resu
     let mut preload = Preload::new(&args.models, &config)?;
     preload.follow(&mut config);
     let (server, drain_timeout) = (config.server.clone(), config.server.drain_timeout);
+    let (sources, guards) = (config.local_sources(), guards(&policy));
     let orchestrator = Orchestrator::start(config, policy)?;
     let service = orchestrator.service.clone();
-    let mut running =
-        Running { orchestrator, file: file.map(Path::to_owned), addresses, server, drain_timeout, preload };
+    let mut running = Running {
+        orchestrator,
+        file: file_to_keep(file),
+        addresses,
+        server,
+        drain_timeout,
+        sources,
+        guards,
+        preload,
+    };
 
     tracing::info!("serving HTTP on {scheme}://{}", addresses[0]);
     tracing::info!("serving gRPC on {}", addresses[1]);
+    tracing::info!(
+        "API keys are {}",
+        if guards[0] { "required" } else { "off, so every account here can call" }
+    );
     let servers = tokio::spawn(futures::future::try_join(
         drover_api::serve_http(service.clone(), http),
         drover_api::serve_grpc(service.clone(), grpc),
@@ -125,14 +142,35 @@ impl Running {
     fn try_reload(&mut self) -> Result<()> {
         let mut config = Config::load(self.file.as_deref())?;
         let policy = policy(&config.server, self.addresses)?;
+        self.file = file_to_keep(self.file.as_deref());
         let fixed = config.server.keep_fixed(&self.server);
+        let (sources, guards) = (config.local_sources(), guards(&policy));
+        // A mistyped path must not take a working model's place.
+        if let Some(path) = sources.difference(&self.sources).find(|path| !path.exists()) {
+            bail!("{} does not exist\nhint: correct that model's `source`", path.display());
+        }
         let (mut preload, drain_timeout) = (self.preload.clone(), config.server.drain_timeout);
         preload.follow(&mut config);
         self.orchestrator.reconfigure(config, policy)?;
-        (self.preload, self.drain_timeout) = (preload, drain_timeout);
+        for (index, name) in ["API keys", "TLS"].into_iter().enumerate() {
+            if self.guards[index] && !guards[index] {
+                tracing::warn!("the service no longer has {name}");
+            }
+        }
+        (self.preload, self.drain_timeout, self.sources, self.guards) =
+            (preload, drain_timeout, sources, guards);
         fixed.iter().for_each(|key| tracing::warn!("`{key}` under [server] changes only with a restart"));
         Ok(())
     }
+}
+
+/// Once the default config has been read, losing it is an error and not a return to no keys.
+fn file_to_keep(named: Option<&Path>) -> Option<PathBuf> {
+    Config::path(named).ok().filter(|path| named.is_some() || path.exists())
+}
+
+fn guards(policy: &Policy) -> [bool; 2] {
+    [!policy.keys.is_empty(), policy.tls.is_some()]
 }
 
 fn policy(server: &ServerConfig, addresses: [SocketAddr; 2]) -> Result<Policy> {

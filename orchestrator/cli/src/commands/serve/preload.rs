@@ -1,11 +1,16 @@
 //! The models that are loaded unasked: those on the command line, and those with `preload`.
 
+use std::time::Duration;
+
 use anyhow::Result;
 use drover_fleet::{Fleet, PullOptions};
 use futures::TryStreamExt;
 
 use crate::commands::pull::Bar;
 use crate::config::{Config, Paths};
+
+const FIRST_PAUSE: Duration = Duration::from_secs(2);
+const LONGEST_PAUSE: Duration = Duration::from_secs(300);
 
 #[derive(Clone)]
 pub struct Preload {
@@ -30,18 +35,28 @@ impl Preload {
     }
 
     /// Fails only for a model from the command line. One from the config is not worth the others' service.
+    /// While none has loaded it keeps trying, as the network may come up late, and a router must not send traffic.
     pub fn run(&self, fleet: Fleet) -> impl Future<Output = Result<()>> + use<> {
         let Self { named, configured } = self.clone();
         async move {
             for model in &named {
                 load(&fleet, model).await?;
             }
-            for model in &configured {
-                if let Err(error) = load(&fleet, model).await {
-                    tracing::error!(model, "cannot preload: {error}");
+            let mut pause = FIRST_PAUSE;
+            loop {
+                let mut can_answer = !named.is_empty() || configured.is_empty();
+                for model in &configured {
+                    match load(&fleet, model).await {
+                        Ok(()) => can_answer = true,
+                        Err(error) => tracing::error!(model, "cannot preload: {error}"),
+                    }
                 }
+                if can_answer {
+                    return Ok(());
+                }
+                tokio::time::sleep(pause).await;
+                pause = LONGEST_PAUSE.min(pause * 2);
             }
-            Ok(())
         }
     }
 }

@@ -10,11 +10,12 @@ use std::process::{Command, Stdio};
 use anyhow::{Context, Result, anyhow, ensure};
 use nix::unistd::{Uid, User};
 
-use super::plan::{self, Plan};
+use super::plan::Plan;
 use super::{Manager, say};
-use crate::config::Config;
+use crate::config::{Config, SYSTEM_FILE};
 use crate::terminal;
 
+const SETPRIV: &str = "/usr/bin/setpriv";
 const NEW_CONFIG: &str =
     "# Drover's config. Every key is optional. After a change, send the service SIGHUP.\n";
 const NEW_ENVIRONMENT: &str = "# Keys and tokens for Drover's service, read when it starts.\n\
@@ -23,8 +24,8 @@ const NEW_ENVIRONMENT: &str = "# Keys and tokens for Drover's service, read when
 pub(super) fn install(manager: &dyn Manager, plan: &Plan) -> Result<()> {
     let (file, text) = (manager.file()?, manager.render(plan)?);
     let account = plan.account.create_if_missing()?;
-    if plan.config.as_deref() == Some(plan::SYSTEM_CONFIG) {
-        create(Path::new(plan::SYSTEM_CONFIG), NEW_CONFIG, 0o640, None, Some(account.gid.as_raw()))?;
+    if plan.config.as_deref() == Some(SYSTEM_FILE) {
+        create(Path::new(SYSTEM_FILE), NEW_CONFIG, 0o640, None, Some(account.gid.as_raw()))?;
     }
     // systemd reads it as root. Under launchd, the service's own shell does.
     let reader = Some(account.uid.as_raw()).filter(|_| cfg!(target_os = "macos"));
@@ -59,20 +60,18 @@ pub(super) fn install(manager: &dyn Manager, plan: &Plan) -> Result<()> {
 
 /// Has Drover read its config as the service will, which shows a file that the account cannot open.
 fn rehearse(plan: &Plan, account: &User) -> Result<String> {
-    let mut command = Command::new(&plan.program);
+    let mut command = as_account(&plan.program, account);
     command.args(["service", "locate"]).args(plan.config_arguments()).current_dir("/").stdin(Stdio::null());
     command.env_clear().envs(plan.environment.iter().cloned()).envs(plan.saved_environment());
-    if account.uid != Uid::effective() {
-        command.uid(account.uid.as_raw()).gid(account.gid.as_raw());
-    }
-    let output = command.output().map_err(|error| {
-        anyhow!(
-            "the account {} cannot run {}: {error}\nhint: install a package, or use --run-as or --user",
-            account.name,
-            plan.program
+    let cannot_run = |cause: &str| {
+        format!(
+            "the account {} cannot run {}: {cause}\nhint: install a package, or use --run-as or --user",
+            account.name, plan.program
         )
-    })?;
+    };
+    let output = command.output().map_err(|error| anyhow!(cannot_run(&error.to_string())))?;
     let problem = String::from_utf8_lossy(&output.stderr);
+    ensure!(!matches!(output.status.code(), Some(126 | 127)), cannot_run(problem.trim()));
     ensure!(
         output.status.success(),
         "the service would not start as {}: {}",
@@ -82,10 +81,27 @@ fn rehearse(plan: &Plan, account: &User) -> Result<String> {
     Ok(String::from_utf8_lossy(&output.stdout).into_owned())
 }
 
+fn as_account(program: &str, account: &User) -> Command {
+    let mut command = Command::new(program);
+    if account.uid == Uid::effective() {
+        return command;
+    }
+    // The standard library would drop the account's other groups, through which it may read a key.
+    if Path::new(SETPRIV).exists() {
+        command = Command::new(SETPRIV);
+        command.args([format!("--reuid={}", account.uid), format!("--regid={}", account.gid)]);
+        // Through a shell, since `setpriv` itself still has root's powers when it starts a program.
+        command.args(["--init-groups", "/bin/sh", "-c", r#"exec "$0" "$@""#, program]);
+    } else {
+        command.uid(account.uid.as_raw()).gid(account.gid.as_raw());
+    }
+    command
+}
+
 /// The rehearsal's other side.
 pub(super) fn locate(file: Option<&Path>) -> Result<()> {
     let config = Config::load(file)?;
-    config.server.policy()?;
+    config.server.preflight()?;
     let skills: Vec<_> = config.skills.paths.iter().map(|path| path.to_string_lossy()).collect();
     say(format!(
         "config       {}\nmodels       {}\nskills       {}\nstate        {}",

@@ -43,12 +43,13 @@ pub fn service(args: args::Service, config: Option<&Path>) -> Result<()> {
         }
     };
     let (ours, other) = (manager(native, args.user), manager(native, !args.user));
+    let command = format!("`drover service install{}`", if args.user { " --user" } else { "" });
     let is_missing = || {
         let elsewhere = other.file().is_ok_and(|file| file.exists());
         let hint = match (elsewhere, args.user) {
             (true, true) => "the system has one; leave out --user",
             (true, false) => "you have one of your own; add --user",
-            (false, _) => "`drover service install` adds one",
+            (false, _) => &format!("{command} adds one"),
         };
         let message =
             |file: PathBuf| format!("no service is installed: there is no {}\nhint: {hint}", file.display());
@@ -79,7 +80,7 @@ pub fn service(args: args::Service, config: Option<&Path>) -> Result<()> {
         }
         ServiceAction::Status => {
             is_missing()?.map_or(Ok(()), |message| Err(anyhow!(message)))?;
-            ensure!(ours.report()?, "the service is not running\nhint: `drover service install` starts it");
+            ensure!(ours.report()?, "the service is not running\nhint: {command} starts it");
             Ok(())
         }
         ServiceAction::Locate => locate(config),

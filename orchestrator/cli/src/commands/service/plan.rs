@@ -7,10 +7,9 @@ use std::path::Path;
 use anyhow::{Context, Result};
 
 use super::account::Account;
-use crate::config::{Config, ENVIRONMENT_FILE, read_text};
+use crate::config::{Config, ENVIRONMENT_FILE, SYSTEM_FILE, read_text};
 use crate::orchestrator::own_file;
 
-pub const SYSTEM_CONFIG: &str = "/etc/drover/config.toml";
 /// A service has no shell profile, and would not find MCP servers or CUDA's libraries without these.
 const PROGRAM_PATHS: [&str; 2] = ["PATH", "LD_LIBRARY_PATH"];
 /// A user's service shares the models that the user's commands have downloaded.
@@ -33,9 +32,9 @@ impl Plan {
             Some(name) => Account::named(name)?,
             None => Account::own()?,
         };
-        let config = match config.filter(|path| !path.as_os_str().is_empty()) {
+        let config = match config {
             Some(path) => Some(text(Config::path(Some(path))?)?),
-            None => account.is_own.then(|| SYSTEM_CONFIG.into()),
+            None => account.is_own.then(|| SYSTEM_FILE.into()),
         };
         let mut environment = vec![("HOME", text(&account.home)?)];
         for name in PROGRAM_PATHS {
@@ -48,7 +47,7 @@ impl Plan {
             environment.push((name, text(env::var_os(name).unwrap_or_default())?));
         }
         environment.retain(|(_, value)| !value.is_empty());
-        let usual_config = if is_user { Config::path(None)? } else { SYSTEM_CONFIG.into() };
+        let usual_config = if is_user { Config::path(None)? } else { SYSTEM_FILE.into() };
         let environment_file = text(usual_config.with_file_name(ENVIRONMENT_FILE))?;
         Ok(Self { is_user, account, program: text(own_file()?)?, config, environment, environment_file })
     }

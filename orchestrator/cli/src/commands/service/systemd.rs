@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
 use nix::unistd::Group;
 
 use super::{Manager, Plan, fill, run};
@@ -57,6 +57,7 @@ impl Manager for Systemd {
         Ok(fill(
             UNIT,
             &[
+                ("scope", if self.is_user { " --user" } else { "" }),
                 ("unit", unit),
                 ("command", &words.join(" ")),
                 ("environment", &plan.environment.iter().map(setting).collect::<String>()),
@@ -75,8 +76,13 @@ impl Manager for Systemd {
     }
 
     fn remove(&self) -> Result<()> {
-        // Where systemd cannot be reached, as in a container, nothing can be running.
-        let is_reachable = self.control(&["daemon-reload"]).is_ok();
+        let is_reachable = match self.control(&["daemon-reload"]) {
+            // Without systemd, as in a container, nothing can be running.
+            Err(error) if Path::new("/run/systemd/system").exists() => {
+                bail!("{error}\nhint: for --user, log in as that account, and not through su or sudo")
+            }
+            reloaded => reloaded.is_ok(),
+        };
         if is_reachable {
             self.control(&["disable", "--now", NAME])?;
         }
