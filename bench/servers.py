@@ -49,7 +49,7 @@ def drover(
     with tempfile.TemporaryDirectory() as folder:
         port, config = free_port(), Path(folder) / "config.toml"
         config.write_text(
-            f"[server]\nhttp = '127.0.0.1:{port}'\ngrpc = '127.0.0.1:0'\nstate_dir = {json.dumps(folder)}\n"
+            f"[server]\nhttp = '127.0.0.1:{port}'\ngrpc = '127.0.0.1:0'\nstate_dir = 'state'\n"
             f"[models.{MODEL}]\nsource = {json.dumps(str(model.absolute()))}\nparallel = {PARALLEL}\n"
             f"threads = {threads}\ndevices = {list(devices)}\nkeep_alive = 'forever'\n{keys}\n"
         )
