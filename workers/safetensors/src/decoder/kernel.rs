@@ -93,7 +93,7 @@ fn tile<S: Simd, C: Column, const ROWS: usize, const PANELS: usize>(
 }
 
 /// One input's weights for the outputs of a panel.
-pub trait Column: Copy + Default + Send + Sync {
+pub trait Column: bytemuck::Pod + Send + Sync {
     fn widen<S: Simd>(&self, simd: S) -> [f32; PANEL];
 }
 

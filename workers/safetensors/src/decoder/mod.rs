@@ -1,6 +1,7 @@
 //! The one decoder, which a `Family` configures. A step's tokens, from any number of sequences, pass through each linear
 //! layer together as the rows of one matrix. Only attention takes the sequences one by one.
 
+mod arena;
 mod attention;
 mod cache;
 mod feed_forward;

@@ -8,6 +8,7 @@ use candle_core::{CpuStorage, CustomOp1, Device, Layout, Result, Shape, Storage,
 use half::f16;
 use rayon::prelude::*;
 
+use super::arena;
 use super::kernel::{self, Column, GROUP, PANEL, Sums, TILE};
 
 /// Input that should stay in a core's cache while the panels go by.
@@ -20,9 +21,9 @@ pub struct Packed {
 }
 
 enum Columns {
-    Bf16(Vec<[u32; PANEL / 2]>),
-    F16(Vec<[f16; PANEL]>),
-    F32(Vec<[f32; PANEL]>),
+    Bf16(&'static [[u32; PANEL / 2]]),
+    F16(&'static [[f16; PANEL]]),
+    F32(&'static [[f32; PANEL]]),
 }
 
 impl Packed {
@@ -37,9 +38,9 @@ impl Packed {
             CpuStorage::BF16(values) => Columns::Bf16(pack(&values[start..end], inputs, |column| {
                 let bits = |lane: usize| u32::from(column[lane].to_bits());
                 std::array::from_fn(|lane| bits(lane) | bits(lane + PANEL / 2) << 16)
-            })),
-            CpuStorage::F16(values) => Columns::F16(pack(&values[start..end], inputs, |column| column)),
-            CpuStorage::F32(values) => Columns::F32(pack(&values[start..end], inputs, |column| column)),
+            })?),
+            CpuStorage::F16(values) => Columns::F16(pack(&values[start..end], inputs, |column| column)?),
+            CpuStorage::F32(values) => Columns::F32(pack(&values[start..end], inputs, |column| column)?),
             _ => bail!("{:?} weights cannot be packed", weight.dtype()),
         };
         Ok(Self { outputs, inputs, columns })
@@ -115,8 +116,8 @@ fn pack<T: Copy + Sync, C: Column>(
     values: &[T],
     inputs: usize,
     store: impl Fn([T; PANEL]) -> C + Sync,
-) -> Vec<C> {
-    let mut columns = vec![C::default(); values.len().next_multiple_of(GROUP * PANEL * inputs) / PANEL];
+) -> Result<&'static [C]> {
+    let columns = arena::zeroed(values.len().next_multiple_of(GROUP * PANEL * inputs) / PANEL)?;
     columns.par_chunks_mut(inputs).zip(values.par_chunks(PANEL * inputs)).for_each(|(panel, values)| {
         let rows: [&[T]; PANEL] =
             std::array::from_fn(|lane| &values[(lane * inputs).min(values.len() - inputs)..][..inputs]);
@@ -124,5 +125,5 @@ fn pack<T: Copy + Sync, C: Column>(
             *column = store(std::array::from_fn(|lane| rows[lane][input]));
         }
     });
-    columns
+    Ok(columns)
 }
