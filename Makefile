@@ -101,7 +101,7 @@ lint:
 	"$(TARGET)/venv/bin/python" -m ruff format --check
 	"$(TARGET)/venv/bin/python" -m mypy
 
-# Takes a quiet Linux machine for about a quarter of an hour. BENCH="--only single --rounds 1" is a first try.
+# Takes a quiet Linux machine for about 25 minutes, after its builds. BENCH="--only single --rounds 1" is a first try.
 # The stock Llama is compiled for this very processor, since candle's own kernels do not choose at run time.
 bench: build starter
 	@$(SETUP) peer

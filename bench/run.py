@@ -35,7 +35,7 @@ def main() -> None:
     parser.add_argument("--stock", type=Path, required=True, help="the program in bench/stock")
     parser.add_argument("--models", type=Path, required=True, help="the starter model's folder")
     parser.add_argument("--threads", type=int, default=physical_cores())
-    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--only", default=",".join([*WORKLOADS, *extras]), help="default: %(default)s")
     parser.add_argument("--skip-packaged", action="store_true", help="leave out the slowest peer")
     parser.add_argument("--keys", default="", help="more lines for Drover's model table")
@@ -97,10 +97,12 @@ def scaling(args: argparse.Namespace) -> None:
     with servers.drover(args.drover, args.models / GGUF, args.threads, args.keys) as server:
         warm_up(server)
         for clients in (8, 80):
-            before = servers.processor_seconds(server.pid)
-            tokens = concurrent(server, clients, clients)
-            micros = (servers.processor_seconds(server.pid) - before) * 1e6 / tokens
-            row(clients, tokens, f"{micros:.0f}", f"{servers.megabytes(server.pid, 'VmHWM'):.0f}")
+            micros = []
+            for turn in range(args.rounds):
+                before = servers.processor_seconds(server.pid)
+                tokens = concurrent(server, clients + turn, clients)
+                micros.append((servers.processor_seconds(server.pid) - before) * 1e6 / tokens)
+            row(clients, tokens, spread(micros, 0), f"{servers.megabytes(server.pid, 'VmHWM'):.0f}")
 
 
 def safetensors(args: argparse.Namespace) -> None:
