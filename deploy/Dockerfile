@@ -1,4 +1,4 @@
-# NOT RUN: this file is linted, but no image has been built from it. See docs/scaling.md.
+# NOT RUN: no image has been built from this file. See docs/scaling.md.
 #
 #   docker build -f deploy/Dockerfile -t drover .
 #   docker build -f deploy/Dockerfile -t drover:cuda --build-arg CUDA=1 .
@@ -12,7 +12,6 @@ FROM nvidia/cuda:12.8.1-devel-ubuntu24.04 AS build-1
 FROM nvidia/cuda:12.8.1-base-ubuntu24.04 AS run-1
 FROM rust:1.95-slim-bookworm AS rust
 
-# hadolint ignore=DL3006
 FROM build-${CUDA} AS build
 ARG CUDA
 # A build sees no GPU, so the kernels' compute capability has to be named.
@@ -23,7 +22,6 @@ COPY --from=rust /usr/local/rustup /usr/local/rustup
 WORKDIR /src
 COPY deploy/setup.sh deploy/
 # Before the sources, so that editing them does not install the compilers again.
-# hadolint ignore=DL3008
 RUN apt-get update \
     && apt-get install -y --no-install-recommends ca-certificates make python3 \
     && deploy/setup.sh build \
@@ -35,11 +33,9 @@ RUN --mount=type=cache,target=/usr/local/cargo/registry \
     && make dist CUDA="$CUDA" MLX=0 \
     && cp target/dist/*.deb /drover.deb
 
-# hadolint ignore=DL3006
 FROM run-${CUDA}
 # The account comes first, so that it has a known number for volumes to be owned by.
 # python3 is for the code tools and the health check, and tini reaps orphans.
-# hadolint ignore=DL3008
 RUN --mount=type=bind,from=build,source=/drover.deb,target=/tmp/drover.deb \
     groupadd --gid 10001 drover \
     && useradd --uid 10001 --gid drover --home-dir /var/lib/drover --create-home drover \
