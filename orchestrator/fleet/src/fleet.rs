@@ -52,7 +52,7 @@ impl Fleet {
         Ok(Self { default_model: config.default_model.map(name), catalog, pool: self.pool.clone() })
     }
 
-    /// Takes effect at once, for this fleet and for those that share its workers.
+    /// For this fleet and those that share its workers. A loaded worker keeps its `keep_alive` and `stall_timeout`.
     pub fn apply(&self, settings: FleetSettings) {
         self.pool.apply(settings);
     }

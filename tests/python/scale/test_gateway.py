@@ -1,7 +1,6 @@
 """Two Drovers behind the real SGLang model gateway, with the options that docs/scaling.md gives."""
 
 import contextlib
-import socket
 import subprocess
 import sys
 import threading
@@ -13,7 +12,7 @@ import httpx2 as httpx
 import openai
 import pytest
 
-from harness import PATIENCE, Home, until
+from harness import PATIENCE, Home, free_port, until
 
 KEY = "shared-key"
 OPTIONS = ["--health-check-endpoint", "/ready", "--health-check-interval-secs", "2"]
@@ -33,11 +32,6 @@ def script(name):
     }
 
 
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        return str(listener.getsockname()[1])
-
-
 @pytest.fixture
 def cluster(tmp_path):
     """The gateway's address, and the two services by name."""
@@ -47,9 +41,9 @@ def cluster(tmp_path):
             home = stack.enter_context(Home(tmp_path / name))
             home.config(f'default_model = "m"\nserver.api_keys = ["{KEY}"]').scripted("another", {})
             services[name] = home.scripted("m", script(name), "preload = true").serve()
-        port = free_port()
+        port = str(free_port())
         command = [Path(sys.executable).with_name("smg"), "launch", "--host", "127.0.0.1", "--port", port]
-        command += ["--prometheus-port", free_port(), "--policy", "round_robin", *OPTIONS]
+        command += ["--prometheus-port", str(free_port()), "--policy", "round_robin", *OPTIONS]
         command += ["--worker-urls", *(service.http for service in services.values())]
         log = stack.enter_context((tmp_path / "smg.log").open("w"))
         gateway = subprocess.Popen(command, env=home.env, stdout=log, stderr=log)

@@ -4,7 +4,6 @@ import json
 import os
 import re
 import shutil
-import socket
 import subprocess
 import sys
 import tempfile
@@ -28,11 +27,6 @@ def until(check, what="the expected state is reached"):
 
 def alive(pid):
     return subprocess.getoutput(f"ps -o state= -p {int(pid)}").strip()[:1] not in ("", "Z")
-
-
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as server:
-        return server.getsockname()[1]
 
 
 def toml(value):

@@ -10,7 +10,9 @@ from pathlib import Path
 
 import pytest
 
-from .bench import Bench, alive, free_port, until
+from harness import free_port
+
+from .bench import Bench, alive, until
 
 SERVER = str(Path(__file__).with_name("mcp_server.py"))
 KEY = "sk-do-not-show"

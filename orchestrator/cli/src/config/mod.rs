@@ -18,7 +18,7 @@ use serde::Deserialize;
 
 pub use file::read as read_text;
 pub use paths::Paths;
-pub use server::ServerConfig;
+pub use server::{ServerConfig, host_and_port};
 
 const DEFAULT_FILE: &str = "~/.config/drover/config.toml";
 pub const SYSTEM_FILE: &str = "/etc/drover/config.toml";

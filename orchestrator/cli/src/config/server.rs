@@ -88,7 +88,7 @@ impl ServerConfig {
     pub fn preflight(&self) -> Result<Policy> {
         let policy = self.policy()?;
         for (key, address) in [("http", &self.http), ("grpc", &self.grpc)] {
-            let mut found = address.trim_start_matches("http://").to_socket_addrs().map_err(|error| {
+            let mut found = host_and_port(address).to_socket_addrs().map_err(|error| {
                 anyhow!("cannot listen on {address}: {error}\nhint: correct `{key}` under [server]")
             })?;
             found.try_for_each(|address| policy.check_exposure(address))?;
@@ -146,6 +146,11 @@ impl Default for ServerConfig {
             models_dir: None,
         }
     }
+}
+
+/// People paste an address to listen on as a URL.
+pub fn host_and_port(address: &str) -> &str {
+    address.trim_start_matches("http://")
 }
 
 fn read(setting: &str, path: &Path) -> Result<String> {

@@ -6,11 +6,13 @@ use anyhow::{Result, anyhow};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use tokio::net::TcpListener;
 
+use crate::config::host_and_port;
+
 /// For workers, tools, files and providers.
 const OTHER_DESCRIPTORS: u64 = 4096;
 
 pub async fn listen(key: &str, address: &str) -> Result<TcpListener> {
-    TcpListener::bind(address.trim_start_matches("http://")).await.map_err(|error| {
+    TcpListener::bind(host_and_port(address)).await.map_err(|error| {
         let choose = format!("choose another address with --{key}, or with `{key}` under [server]");
         let hint = match error.kind() {
             ErrorKind::AddrInUse => {
