@@ -10,8 +10,10 @@ NVCC := $(firstword $(shell command -v nvcc) $(wildcard $(CUDA_PATH)/bin/nvcc /u
 SYSTEM := $(shell uname -sm | tr ' ' -)
 CUDA ?= $(if $(NVCC),1,0)
 MLX ?= $(if $(filter Darwin-arm64,$(SYSTEM)),1,$(shell deploy/mlx-linux.sh --supported && echo 1 || echo 0))
-# PORTABLE=1 builds llama.cpp's kernels for every CPU generation, to be chosen at run time. See docs/workers.md.
-PORTABLE ?= $(if $(filter Linux-%-0,$(SYSTEM)-$(CUDA)),1,0)
+# PORTABLE=1 builds llama.cpp's kernels for every CPU generation, to be chosen at run time, and `host` for this machine's
+# alone. Both make libraries of them and of its CUDA kernels, where 0 links them in. See docs/workers.md.
+FOR_OTHERS := $(filter dist,$(MAKECMDGOALS))
+PORTABLE ?= $(if $(filter Linux-%,$(SYSTEM)),$(if $(FOR_OTHERS),1,host),0)
 GPUS ?= 1
 
 # Every cargo command selects the same packages, profile and features, so nothing is compiled twice.
@@ -23,20 +25,28 @@ ifeq ($(QUICK),1)
 CARGO_FLAGS += --config .ci/quick.toml
 endif
 
-ifeq ($(PORTABLE),1)
+ifneq ($(PORTABLE),0)
 CARGO_FLAGS += --features drover-worker-gguf/portable
+ifneq ($(QUICK),1)
+export GGML_ONLY_VARIANTS = $(if $(filter host,$(PORTABLE)),host,all)
+BUILD_STEPS += kernels
+endif
 endif
 
 ifeq ($(CUDA),1)
-CARGO_FLAGS += --features drover-worker-gguf/cuda,drover-worker-safetensors/cuda
+CARGO_FLAGS += --features drover-worker-gguf/cuda
+CUDA_FLAGS = --features drover-worker-safetensors/cuda
 BUILD_STEPS += cuda
 ifneq ($(NVCC),)
 export PATH := $(PATH):$(dir $(NVCC))
 export CUDA_PATH ?= $(abspath $(dir $(NVCC))..)
 export CUDA_LIBRARY_PATH ?= $(CUDA_PATH)
 endif
-# With no GPU to ask, candle compiles for the oldest that has BF16.
-ifeq ($(shell nvidia-smi -L 2>/dev/null | grep '^GPU'),)
+ifneq ($(if $(filter 1,$(PORTABLE)),,$(shell nvidia-smi -L 2>/dev/null | grep '^GPU')),)
+export CMAKE_CUDA_ARCHITECTURES ?= native
+else
+# Ampere to Blackwell, as far as the toolkit knows them. The driver compiles Hopper's PTX for any other new GPU.
+export CMAKE_CUDA_ARCHITECTURES ?= 80-real;86-real;89-real;90$(shell $(or $(NVCC),true) --list-gpu-code | grep -qx sm_120 && echo ';120-real')
 export CUDA_COMPUTE_CAP ?= 80
 endif
 endif
@@ -53,14 +63,20 @@ endif
 export MODEL ?= $(STARTER)/tools-q8_0.gguf
 export PROMPT ?= What is 812 * 77? Tell me your plan first.
 
-.PHONY: bench bench-gpu build dist test test-faults test-gpu gpu-peer gpu-suite lint run starter
+.PHONY: bench bench-gpu build build-gguf dist test test-faults test-gpu gpu-peer gpu-suite lint run starter
 .NOTPARALLEL:
 
 build:
 	@$(SETUP) $(BUILD_STEPS)
 	cargo build $(CARGO_FLAGS)
+	$(if $(CUDA_FLAGS),cargo build $(CARGO_FLAGS) $(CUDA_FLAGS) --bin drover-worker-safetensors-cuda)
 
-run: build $(if $(filter file,$(origin MODEL)),starter)
+# All that a GGUF model needs.
+build-gguf:
+	@$(SETUP) $(BUILD_STEPS)
+	cargo build $(CARGO_FLAGS) --bin drover --bin drover-worker-gguf
+
+run: $(if $(filter %.gguf,$(MODEL)),build-gguf,build) $(if $(filter file,$(origin MODEL)),starter)
 	"$(BIN)/drover" run -m "$$MODEL" --tools python --temperature 0 "$$PROMPT"
 
 # An archive, and on Debian a package, in $(TARGET)/dist.
@@ -72,8 +88,7 @@ starter:
 
 test test-gpu: export DROVER_TEST_BIN = $(BIN)
 test test-gpu: export DROVER_TEST_MLX = $(MLX)
-test: export DROVER_TEST_CUDA = $(CUDA)
-test: export DROVER_TEST_PORTABLE = $(PORTABLE)
+test: export DROVER_TEST_PORTABLE = $(if $(filter 0,$(PORTABLE)),0,1)
 test: export DROVER_TEST_MODELS = $(STARTER)
 test: export DROVER_TEST_PYTHON = $(TARGET)/venv/bin/python
 test: export DROVER_TEST_AGENTS = $(TARGET)/agents/node_modules/.bin
@@ -94,13 +109,13 @@ test-gpu:
 	[ ! -x "$(BIN)/drover-kernel-tests" ] || "$(BIN)/drover-kernel-tests"
 	CARGO_MANIFEST_DIR="$(CURDIR)/tests" DROVER_TEST_MODELS="$(STARTER)" "$(BIN)/drover-conformance" conformance --show-output
 
-# $(call suite,TEST,NAME) builds a test program, and puts it beside the workers.
-suite = program=$$(cargo test $(CARGO_FLAGS) --offline --test $(1) --no-run --message-format json-render-diagnostics | \
+# $(call suite,TEST,NAME,FLAGS) builds a test program, and puts it beside the workers.
+suite = program=$$(cargo test $(CARGO_FLAGS) $(3) --offline --test $(1) --no-run --message-format json-render-diagnostics | \
 	sed -n 's|.*"executable":"\([^"]*/deps/$(1)-[^"]*\)".*|\1|p') && cp "$$program" "$(BIN)/$(2)"
 
 gpu-suite:
 	$(call suite,worker,drover-conformance)
-	$(call suite,kernels,drover-kernel-tests)
+	$(call suite,kernels,drover-kernel-tests,$(CUDA_FLAGS))
 
 lint:
 	@$(SETUP) $(BUILD_STEPS) python

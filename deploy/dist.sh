@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # Packs a build into an archive, and where there is dpkg-deb into a Debian package. `make dist` runs this.
 #
-# Usage: CUDA=0|1 MLX=0|1 PORTABLE=0|1 deploy/dist.sh BUILD_FOLDER OUTPUT_FOLDER    as the build was made
+# Usage: CUDA=0|1 MLX=0|1 PORTABLE=0|1|host deploy/dist.sh BUILD_FOLDER OUTPUT_FOLDER    as the build was made
 set -euo pipefail
 umask 022
 build=$(cd "${1:?give the build folder}" && pwd)
@@ -25,6 +25,12 @@ pack_programs() {
     mkdir -p "$tree/bin" "$tree/lib/drover"
     cp "$build"/drover{,-worker-gguf,-worker-safetensors} "$tree/bin"
     [ "${PORTABLE:-0}" = 0 ] || cp "$build"/lib{ggml,llama}*.so "$tree/lib/drover"
+    if [ $flavor = cuda ]; then
+        cp "$build/drover-worker-safetensors-cuda" "$tree/bin"
+    else
+        # An earlier build may have left it.
+        rm -f "$tree/lib/drover/libggml-cuda.so"
+    fi
     # On Linux MLX is there to be tested, and GGUF is the faster choice.
     if [ $flavor = apple-silicon ] && [ "${MLX:-0}" = 1 ]; then
         cp "$build/drover-worker-mlx" "$tree/bin"
@@ -35,15 +41,15 @@ pack_programs() {
     [ $flavor != cuda ] || pack_cuda_libraries
 }
 
-# All but the driver's own, which must match the machine's kernel module.
+# Both workers share these: all but the driver's own, which must match the machine's kernel module.
 pack_cuda_libraries() {
     local search=${CUDA_PATH:-}/lib64:${CUDA_PATH:-}/lib:${LD_LIBRARY_PATH:-} library path
     while read -r library _ path; do
         path=${path% (0x*}
         [ -f "$path" ] || { printf 'error: %s is missing\nhint: set CUDA_PATH\n' "$library" >&2 && exit 1; }
         cp -L "$path" "$tree/lib/drover/$library"
-    done < <(LD_LIBRARY_PATH=$search ldd "$build"/drover-worker-{gguf,safetensors} |
-        grep -E 'lib(cudart|cublas|cublasLt|curand|nvrtc)\.so')
+    done < <(LD_LIBRARY_PATH=$search ldd "$tree"/bin/drover-worker-* "$tree"/lib/drover/* 2>/dev/null |
+        grep -E 'lib(cudart|cublas|cublasLt|curand|nvrtc)\.so' | sort -u -k 1,1)
 }
 
 pack_texts() {

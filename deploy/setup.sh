@@ -2,7 +2,7 @@
 # Installs what the Makefile's targets lack, on Debian, Ubuntu or macOS. Anything already there is left alone.
 # System packages come from apt or Homebrew; everything else goes under $TARGET.
 #
-# Usage: deploy/setup.sh STEP...    where a step is build, cuda, mlx, starter, python, peer, peer_source or clients
+# Usage: deploy/setup.sh STEP...    where a step is build, cuda, kernels, mlx, starter, python, peer, peer_source or clients
 set -euo pipefail
 cd "$(dirname "$0")/.."
 TARGET=${TARGET:-$PWD/target}
@@ -79,6 +79,13 @@ pip_install() {
 
 step_cuda() {
     has nvcc || fail "CUDA=1, but there is no nvcc" "install the CUDA toolkit and put its bin folder on PATH, or set CUDA=0"
+}
+
+# llama-cpp-sys-2 configures its build only once, so it would miss a change of kernels. What is compiled stays.
+reconfigure_llama() { rm -f "$TARGET"/release/build/llama-cpp-sys-2-*/out/build/CMakeCache.txt; }
+
+step_kernels() {
+    once kernels "${GGML_ONLY_VARIANTS:-}" reconfigure_llama
 }
 
 step_mlx() {
@@ -165,6 +172,6 @@ step_clients() {
 }
 
 for step in "$@"; do
-    declare -F "step_$step" >/dev/null || fail "there is no step named $step" "use build, cuda, mlx, starter, python, peer, peer_source or clients"
+    declare -F "step_$step" >/dev/null || fail "there is no step named $step" "use build, cuda, kernels, mlx, starter, python, peer, peer_source or clients"
     "step_$step"
 done

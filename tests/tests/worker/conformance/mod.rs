@@ -94,9 +94,7 @@ impl Engine {
             Self::Mlx if !is_wanted => "the MLX worker was not built; `make test` builds it",
             Self::Mlx if gpus() > 0 && !cfg!(target_os = "macos") => "MLX uses a GPU only on Apple silicon",
             Self::Emulated if !cfg!(target_os = "linux") => "the GPU emulator needs Linux",
-            Self::Emulated if gpus() > 0 || std::env::var("DROVER_TEST_CUDA").is_ok_and(|it| it == "1") => {
-                "a CUDA build is linked to NVIDIA's driver, not the emulator; `make test CUDA=0` runs this"
-            }
+            Self::Emulated if gpus() > 0 => "the real GPUs are under test",
             _ => return true,
         };
         eprintln!("skipped: {reason}");

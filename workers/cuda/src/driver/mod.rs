@@ -17,6 +17,12 @@ pub use self::gpu::{Gpu, Graph, Launch};
 pub use self::memory::{Address, Buffer, Pinned};
 use crate::{EngineError, Result};
 
+/// Whether NVIDIA's driver could be loaded, in a build without the kernels.
+pub fn is_installed_but_not_linked() -> bool {
+    // SAFETY: the name is terminated, and the driver does nothing until it is called.
+    crate::KERNELS.is_none() && unsafe { !libc::dlopen(c"libcuda.so.1".as_ptr(), libc::RTLD_LAZY).is_null() }
+}
+
 /// Turns a status of the driver or of cuBLAS into an error that says what was being done.
 trait Doing<T> {
     fn doing(self, what: &str) -> Result<T>;
