@@ -24,5 +24,5 @@ mlx.rustc-env.OUT_DIR = "$TARGET/mlx"
 $ring = {}
 END
 # An empty RUSTFLAGS, since this machine's processor is not the target's.
-RUSTFLAGS='' cargo check --config "$TARGET/macos/cargo.toml" --target $triple --target-dir "$TARGET/macos" \
+DROVER_CHECK_ONLY=1 RUSTFLAGS='' cargo check --config "$TARGET/macos/cargo.toml" --target $triple --target-dir "$TARGET/macos" \
     --workspace --all-targets --features drover-worker-mlx/mlx "$@"

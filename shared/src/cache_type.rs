@@ -3,8 +3,6 @@ use std::str::FromStr;
 
 use serde::Deserialize;
 
-use crate::gguf::tensor_bytes;
-
 /// How a GGUF model's attention cache is stored, by ggml's names.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Deserialize)]
 #[serde(try_from = "String")]
@@ -41,11 +39,6 @@ impl CacheType {
     /// The type's number in ggml.
     pub fn ggml_id(self) -> u32 {
         self.name_and_id().1
-    }
-
-    /// The room that `values` numbers take.
-    pub fn bytes(self, values: u64) -> u64 {
-        tensor_bytes(self.ggml_id(), values).unwrap_or(u64::MAX)
     }
 
     fn name_and_id(self) -> (&'static str, u32) {

@@ -3,7 +3,7 @@
 use std::fs;
 use std::path::{self, Path, PathBuf};
 
-use crate::{FileError, Format, Problem, Shape, Shard, folder, gguf, read};
+use crate::{FileError, Format, Problem, Shard, Weights, folder, gguf, read};
 
 /// A model whose files are all present and as long as their headers say.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -16,7 +16,13 @@ pub struct ModelFiles {
     /// Of every shard.
     pub size_bytes: u64,
     pub trained_context: u32,
-    pub shape: Shape,
+    pub weights: Weights,
+    /// The part of `weights.input` that is the output head too.
+    pub tied_bytes: u64,
+    /// Layers for multi-token prediction.
+    pub heads: usize,
+    /// The model turns texts into vectors, and does not generate.
+    pub embeds: bool,
 }
 
 impl ModelFiles {
@@ -24,7 +30,7 @@ impl ModelFiles {
     pub fn backend(&self) -> Format {
         let prefers_mlx = cfg!(all(target_os = "macos", target_arch = "aarch64"))
             && self.format == Format::Safetensors
-            && !self.shape.embeds
+            && !self.embeds
             && folder::Family::unsupported(&self.architecture).is_none();
         if prefers_mlx { Format::Mlx } else { self.format }
     }
@@ -93,7 +99,10 @@ fn inspect_transformers(path: &Path) -> Result<ModelFiles, FileError> {
         path: path.to_owned(),
         architecture: model.config.architecture.clone(),
         size_bytes: model.weights.size_bytes,
-        shape: if embedding.is_some() { model.shape().into_encoder() } else { model.shape() },
+        weights: model.sizes(),
+        tied_bytes: 0,
+        heads: 0,
+        embeds: embedding.is_some(),
         trained_context: embedding.map_or(model.config.trained_context, |embedding| embedding.max_tokens),
     })
 }

@@ -1,27 +1,30 @@
-//! Model files: formats, headers, configs and memory estimates.
+//! Model files: formats, headers and configs, and the form in which a worker says what a model would take.
 //!
-//! [`inspect`] turns a path into [`ModelFiles`], reading only headers and configs, and its [`Shape`]
-//! says how much memory a load will take. Workers that load a `transformers` folder themselves use the
-//! readers in [`folder`], so that every backend understands the same spellings.
+//! [`inspect`] turns a path into [`ModelFiles`], reading only headers and configs. Workers that load a
+//! `transformers` folder themselves use the readers in [`folder`], so that every backend understands
+//! the same spellings.
 #![forbid(unsafe_code)]
 
 mod cache_type;
-mod embedding;
 mod error;
+mod fingerprint;
 pub mod folder;
+mod footprint;
 mod format;
 pub mod gguf;
 mod inspect;
 mod read;
-mod shape;
 mod shard;
+mod weights;
 
 pub use cache_type::CacheType;
 pub use error::{FileError, Problem};
+pub use fingerprint::fingerprint;
+pub use footprint::{BATCH_TOKENS, Cost, Footprint, Plan, Size};
 pub use format::Format;
 pub use inspect::{ModelFiles, inspect};
-pub use shape::{BATCH_TOKENS, CACHE_BLOCK_TOKENS, Estimate, Layer, Settings, Shape, stateful_sequences};
 pub use shard::Shard;
+pub use weights::{LayerWeights, Weights, sum};
 
 /// Far above any real model. It bounds what a header can make us allocate.
 const MAX_LAYERS: u32 = 4096;

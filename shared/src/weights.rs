@@ -1,57 +1,60 @@
-//! What sets an embedding model's memory apart.
+//! The bytes of a model's weights, by the part of the model that they belong to.
 
-use crate::gguf::Header;
-use crate::shape::{BATCH, product, sum};
-use crate::{Format, Settings, Shape};
+use serde::{Deserialize, Serialize};
 
-/// The architectures for which llama.cpp keeps no cache. They cannot generate text.
-const GGUF_ENCODERS: [&str; 9] = [
-    "bert",
-    "eurobert",
-    "gemma-embedding",
-    "jina-bert-v2",
-    "jina-bert-v3",
-    "modern-bert",
-    "neo-bert",
-    "nomic-bert",
-    "nomic-bert-moe",
-];
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Weights {
+    pub layers: Vec<LayerWeights>,
+    /// Tables that are only looked up: the embeddings.
+    pub input: u64,
+    /// The output head, and whatever else is in no layer.
+    pub output: u64,
+}
 
-impl Shape {
-    /// An encoder reads each input whole, and caches nothing.
-    pub(crate) fn into_encoder(mut self) -> Self {
-        self.layers.iter_mut().for_each(|layer| layer.cache_width = 0);
-        Self { embeds: true, ..self }
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct LayerWeights {
+    pub bytes: u64,
+    /// The part of them that is in experts.
+    pub experts: u64,
+}
+
+impl Weights {
+    pub fn total(&self) -> u64 {
+        sum(self.layers.iter().map(|layer| layer.bytes).chain([self.input, self.output]))
     }
 
-    /// A decoder that was tuned to embed differs from its chat sibling only by stating a pooling.
-    pub(crate) fn with_gguf_purpose(self, header: &Header, architecture: &str) -> Self {
-        if GGUF_ENCODERS.contains(&architecture) {
-            return self.into_encoder();
-        }
+    pub fn has_experts(&self) -> bool {
+        self.layers.iter().any(|layer| layer.experts > 0)
+    }
+
+    /// As they are when each number takes `factor` times the bytes.
+    pub fn scaled(&self, factor: f64) -> Self {
+        let scale = |bytes: u64| (bytes as f64 * factor) as u64;
+        let layer = |it: &LayerWeights| LayerWeights { bytes: scale(it.bytes), experts: scale(it.experts) };
         Self {
-            embeds: header.number(&format!("{architecture}.pooling_type")).is_some_and(|kind| kind > 0),
-            ..self
+            layers: self.layers.iter().map(layer).collect(),
+            input: scale(self.input),
+            output: scale(self.output),
         }
     }
 
-    /// What embedding needs beyond the buffers of an ordinary step.
-    pub(crate) fn embedding_overhead(&self, settings: &Settings) -> u64 {
-        if !self.embeds {
-            return 0;
+    /// Counts a tensor. One that names a layer which the model lacks counts as output.
+    pub(crate) fn add(&mut self, layer: Option<usize>, is_expert: bool, bytes: u64) {
+        match layer.and_then(|index| self.layers.get_mut(index)) {
+            Some(layer) => {
+                layer.bytes = layer.bytes.saturating_add(bytes);
+                layer.experts = layer.experts.saturating_add(if is_expert { bytes } else { 0 });
+            }
+            None => self.output = self.output.saturating_add(bytes),
         }
-        let is_encoder = self.layers.iter().all(|layer| layer.cache_width == 0);
-        let tokens = if is_encoder { BATCH.max(settings.cache_tokens.into()) } else { BATCH };
-        let activations = product([tokens - BATCH, self.width.into(), 16 * 4]);
-        if self.format == Format::Gguf {
-            // llama.cpp masks every pair of tokens, and keeps room for logits although none is read.
-            let logits = if settings.on_gpu { 0 } else { product([tokens, self.vocabulary.into(), 4]) };
-            return sum([activations, product([tokens, tokens, 6]), logits]);
-        }
-        // Scores and their softmax, for a block of queries in heads of 32 or more.
-        let scores = product([BATCH, tokens, u64::from(self.width) / 32, 2 * 4]);
-        let weights = sum(self.layers.iter().map(|layer| layer.weights).chain([self.other_weights]));
-        let widened = if self.full_precision || settings.on_gpu { 0 } else { weights };
-        sum([activations, scores, widened])
     }
+}
+
+/// It saturates, so an absurd model is merely too large.
+pub fn sum(parts: impl IntoIterator<Item = u64>) -> u64 {
+    parts.into_iter().fold(0, u64::saturating_add)
+}
+
+pub(crate) fn product(factors: impl IntoIterator<Item = u64>) -> u64 {
+    factors.into_iter().fold(1, u64::saturating_mul)
 }

@@ -3,7 +3,7 @@
 use std::error::Error;
 use std::path::PathBuf;
 
-const NAMES: [&str; 2] = ["libcublas.so", "libnvidia-ml.so.1"];
+const NAMES: [&str; 3] = ["libcuda.so.1", "libcublas.so", "libnvidia-ml.so.1"];
 
 fn main() -> Result<(), Box<dyn Error>> {
     println!("cargo::rerun-if-changed=cpp");

@@ -1,10 +1,14 @@
-//! With the `portable` feature, puts llama.cpp's libraries beside the worker and has it look for them there.
+//! Compiles `staging.cpp`. With the `portable` feature, puts llama.cpp's libraries beside the worker and has it look for them there.
 
 use std::path::{Path, PathBuf};
 use std::{env, fs, io};
 
 fn main() -> io::Result<()> {
-    println!("cargo::rerun-if-changed=build.rs");
+    println!("cargo::rerun-if-changed=src/staging.cpp");
+    // Set by `deploy/check-macos.sh`, which has no compiler for its target.
+    if env::var_os("DROVER_CHECK_ONLY").is_none() {
+        cc::Build::new().cpp(true).std("c++17").file("src/staging.cpp").compile("staging");
+    }
     let Some(kernels) = env::var_os("DEP_LLAMA_BACKENDS_DIR").map(PathBuf::from) else { return Ok(()) };
     if env::var("CARGO_CFG_TARGET_OS").as_deref() != Ok("linux") {
         return Err(io::Error::other("the `portable` feature is for Linux; build without it"));

@@ -29,6 +29,13 @@ pub fn size<'de, D: Deserializer<'de>, T: From<u64>>(deserializer: D) -> Result<
         .ok_or_else(|| D::Error::custom(format!("{text:?} is not a size above zero, such as \"24GiB\"")))
 }
 
+/// A [`size`], or `0` for none.
+pub fn size_or_zero<'de, D: Deserializer<'de>, T: From<u64>>(deserializer: D) -> Result<T, D::Error> {
+    let text = scalar(deserializer)?;
+    let size = text.parse::<ByteSize>().map(|size| size.0.into());
+    size.map_err(|_| D::Error::custom(format!("{text:?} is not a size such as \"24GiB\", or 0 for none")))
+}
+
 pub fn parse_duration(text: &str) -> Result<Duration, String> {
     let seconds = text.parse().ok().and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
     let parsed = seconds.or_else(|| humantime::parse_duration(text).ok());

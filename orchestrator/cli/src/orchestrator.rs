@@ -7,7 +7,7 @@ use std::sync::Arc;
 use anyhow::{Context, Result, bail};
 use drover_agent::{Agent, AgentConfig};
 use drover_api::{Policy, Service, Setup};
-use drover_fleet::{Fleet, FleetConfig};
+use drover_fleet::{Fleet, FleetConfig, FleetSettings};
 use drover_providers::{ProviderConfig, Providers};
 use drover_tools::{Toolbox, ToolboxConfig};
 
@@ -58,6 +58,8 @@ fn wire(config: Config, policy: Policy, fleet: &Fleet, old: Option<&Orchestrator
         providers: providers.keys().cloned().collect(),
     })?;
     let approve = std::mem::take(&mut tools.approve);
+    let settings =
+        FleetSettings { prompt_cache_folder: server.state_dir.join(crate::state::PROMPT_CACHE), ..settings };
     let tools = ToolboxConfig { tools, skills, mcp, state_dir: server.state_dir };
     let parts = Parts {
         providers: keep_or_make(old.map(|old| &old.parts.providers), providers, Providers::new)?,

@@ -11,8 +11,9 @@ use anyhow::{Result, anyhow, bail, ensure};
 const FORMAT: u32 = 1;
 const VERSION_FILE: &str = "version";
 const LOCK_FILE: &str = "service.lock";
+pub const PROMPT_CACHE: &str = "prompt-cache";
 /// What a folder can hold before any service has marked it.
-const UNMARKED: [&str; 5] = ["tools", LOCK_FILE, VERSION_FILE, "lost+found", ".DS_Store"];
+const UNMARKED: [&str; 6] = ["tools", PROMPT_CACHE, LOCK_FILE, VERSION_FILE, "lost+found", ".DS_Store"];
 const CHOOSE: &str = "set `state_dir` under [server] to another folder";
 
 /// The kernel releases the folder when this is dropped, or the process dies.

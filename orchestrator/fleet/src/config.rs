@@ -36,6 +36,8 @@ pub struct ModelConfig {
     pub batch_tokens: Option<u32>,
     pub threads: Option<u32>,
     pub speculation: Option<bool>,
+    /// A smaller model that proposes tokens.
+    pub draft: Option<Source>,
     /// The GPUs that it may use. An empty list means the CPU.
     pub devices: Option<Vec<usize>>,
     pub cache_type: Option<CacheType>,
@@ -62,6 +64,13 @@ pub struct FleetSettings {
     /// The most system memory that all workers together may take.
     #[serde(deserialize_with = "units::size")]
     pub memory_limit: Option<u64>,
+    /// System memory for all workers' idle prefixes. Unset means a part of what there is.
+    #[serde(deserialize_with = "units::size_or_zero")]
+    pub prompt_cache_memory: Option<u64>,
+    #[serde(deserialize_with = "units::size_or_zero")]
+    pub prompt_cache_disk: u64,
+    #[serde(skip)]
+    pub prompt_cache_folder: PathBuf,
     /// How long a worker may show no sign of progress.
     #[serde(deserialize_with = "units::timeout")]
     pub stall_timeout: Duration,
@@ -110,6 +119,9 @@ impl ModelConfig {
                 return Err((key, format!("must be from {} to {}, not {value}", range.start(), range.end())));
             }
         }
+        if self.draft.is_some() && self.speculation == Some(false) {
+            return Err(("draft", "has no effect with `speculation = false`; remove one of the two".into()));
+        }
         let devices = self.devices.as_deref().unwrap_or_default();
         if devices.iter().enumerate().any(|(at, device)| devices[..at].contains(device)) {
             return Err(("devices", "must name each GPU once".into()));
@@ -153,6 +165,9 @@ impl Default for FleetSettings {
             keep_alive: KeepAlive::For(Duration::from_secs(600)),
             max_queue: 512,
             memory_limit: None,
+            prompt_cache_memory: None,
+            prompt_cache_disk: 0,
+            prompt_cache_folder: PathBuf::new(),
             stall_timeout: Duration::from_secs(30),
             load_timeout: Duration::from_secs(900),
         }
@@ -186,7 +201,7 @@ impl fmt::Display for Source {
 impl<'de> Deserialize<'de> for Source {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         match String::deserialize(deserializer)?.trim() {
-            "" => Err(de::Error::custom("`source` is empty: give a file, a folder or `owner/repo[:QUANT]`")),
+            "" => Err(de::Error::custom("it is empty: give a file, a folder or `owner/repo[:QUANT]`")),
             text => Ok(Self::parse(text)),
         }
     }

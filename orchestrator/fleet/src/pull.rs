@@ -49,6 +49,14 @@ pub(crate) fn pull(
             Ok(entry) => (Some(Arc::clone(&entry)), entry.config.source.clone()),
             Err(source) => (None, source),
         };
+        if let Some(Source::Hub(draft)) = entry.as_ref().and_then(|entry| entry.config.draft.clone())
+            && !options.dry_run
+        {
+            let mut download = pull(Arc::clone(&catalog), draft.to_string(), options);
+            while let Some(progress) = download.next().await.transpose()?.filter(|it| it.done.is_none()) {
+                yield progress;
+            }
+        }
         let name = entry.as_ref().map(|entry| entry.name.clone());
         let (hub, workers) = (&catalog.shelf.hub, &catalog.shelf.workers);
         let Source::Hub(wanted) = source else {
@@ -70,7 +78,7 @@ pub(crate) fn pull(
         let (name, total) = (name.unwrap_or_else(|| plan.name.to_string()), plan.total_bytes);
         let config = entry.map(|entry| Arc::clone(&entry.config)).unwrap_or_default();
         let worker = program::find(workers, config.backend.unwrap_or(plan.format), config.worker.as_deref())?;
-        program::probe(&worker, &name, plan.architecture.as_deref()).await?;
+        program::probe(&worker, &name, plan.architecture.as_deref(), false).await?;
         if options.dry_run {
             yield done(name, plan.present_bytes, total);
             return;

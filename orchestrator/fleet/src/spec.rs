@@ -4,10 +4,11 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use drover_chat::{Error, ErrorKind};
-use drover_shared::{FileError, Format, Shape};
+use drover_shared::{FileError, Format, Plan};
 
 use crate::config::ModelConfig;
-use crate::worker::program;
+use crate::machine::WorkerDevice;
+use crate::worker::{self, program};
 
 const MAX_TEMPLATE_BYTES: u64 = 1 << 20;
 
@@ -22,11 +23,19 @@ pub(crate) struct Spec {
     pub config: Arc<ModelConfig>,
     pub format: Format,
     pub path: PathBuf,
-    pub shape: Shape,
+    pub draft: Option<PathBuf>,
+    pub embeds: bool,
+    /// What its worker says that it would take.
+    pub plan: Plan,
     /// Zero when only the worker knows.
     pub trained_context: u32,
     pub program: PathBuf,
     pub accelerator: Option<Accelerator>,
+    /// The GPUs that its worker sees, and why it cannot use them.
+    pub devices: Vec<WorkerDevice>,
+    pub gpu_problem: Option<String>,
+    /// Of its files, when they were read.
+    pub fingerprint: String,
     /// The text of the config's `chat_template`.
     pub template: Option<String>,
 }
@@ -43,22 +52,23 @@ impl Spec {
         id: ModelId,
         name: &str,
         config: &Arc<ModelConfig>,
-        path: PathBuf,
+        (path, draft): (PathBuf, Option<PathBuf>),
         workers: &Path,
     ) -> Result<Self, Error> {
         let inspected = crate::blocking({
             let path = path.clone();
-            move || drover_shared::inspect(&path)
+            move || {
+                (drover_shared::inspect(&path), draft.map(|draft| (drover_shared::inspect(&draft), draft)))
+            }
         });
-        let (found, path, architecture, shape, trained_context) = match inspected.await? {
+        let (inspected, draft) = inspected.await?;
+        // A worker of the user's own may read files that we cannot.
+        let is_opaque = |error: &FileError| config.worker.is_some() && !error.is_missing();
+        let (found, path, architecture, embeds, trained_context) = match inspected {
             Ok(files) => {
-                (files.backend(), files.path, Some(files.architecture), files.shape, files.trained_context)
+                (files.backend(), files.path, Some(files.architecture), files.embeds, files.trained_context)
             }
-            // A worker of the user's own may read files that we cannot.
-            Err(error) if config.worker.is_some() && !error.is_missing() => {
-                let size = tokio::fs::metadata(&path).await.map_or(0, |metadata| metadata.len());
-                (config.backend.unwrap_or(Format::Gguf), path, None, Shape::opaque(size), 0)
-            }
+            Err(error) if is_opaque(&error) => (config.backend.unwrap_or(Format::Gguf), path, None, false, 0),
             Err(error) => return Err(file_error(&error)),
         };
         let format = config.backend.unwrap_or(found);
@@ -73,19 +83,50 @@ impl Spec {
             let hint = format!("remove `{key}`, or use a GGUF build of the model");
             return misconfigured(format!("is {format}, but sets `{key}`, which is for GGUF only"), hint);
         }
+        let draft = match draft {
+            Some((Ok(files), _))
+                if embeds || files.embeds || (files.format == Format::Gguf) != (format == Format::Gguf) =>
+            {
+                let problem = format!("cannot have {} as its `draft`", files.path.display());
+                return misconfigured(problem, format!("both must be {format} models that write text"));
+            }
+            Some((Ok(files), _)) => Some(files.path),
+            Some((Err(error), _)) if !is_opaque(&error) => {
+                return misconfigured(
+                    format!("has a `draft` that cannot be read: {error}"),
+                    error.hint().to_string(),
+                );
+            }
+            other => other.map(|(_, path)| path),
+        };
         let program = program::find(workers, format, config.worker.as_deref())?;
-        Ok(Self {
-            accelerator: program::probe(&program, name, architecture.as_deref()).await?,
+        let spec = Self {
             template: read_template(config.chat_template.as_deref()).await?,
+            fingerprint: fingerprint(&path).await?,
             id,
             name: name.to_owned(),
             config: Arc::clone(config),
             format,
             path,
-            shape,
+            draft,
+            embeds,
+            plan: Plan::default(),
             trained_context,
             program,
-        })
+            accelerator: None,
+            devices: Vec::new(),
+            gpu_problem: None,
+        };
+        let (probe, plan) = tokio::join!(
+            program::probe(&spec.program, name, architecture.as_deref(), spec.wants_gpu()),
+            program::plan(&spec.program, name, worker::model_request(&spec)),
+        );
+        let program::Probe { accelerator, devices, problem: gpu_problem, .. } = probe?;
+        Ok(Self { plan: plan?, accelerator, devices, gpu_problem, ..spec })
+    }
+
+    pub async fn is_stale(&self) -> bool {
+        fingerprint(&self.path).await.is_ok_and(|present| present != self.fingerprint)
     }
 
     /// False when the config asks for the CPU.
@@ -98,6 +139,11 @@ impl Spec {
 pub(crate) fn file_error(error: &FileError) -> Error {
     let kind = if error.is_missing() { ErrorKind::NotFound } else { ErrorKind::LoadFailed };
     Error::new(kind, error.to_string()).hint(error.hint())
+}
+
+async fn fingerprint(path: &Path) -> Result<String, Error> {
+    let path = path.to_owned();
+    crate::blocking(move || drover_shared::fingerprint(&path)).await
 }
 
 async fn read_template(path: Option<&Path>) -> Result<Option<String>, Error> {

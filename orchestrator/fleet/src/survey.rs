@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use drover_chat::Error;
+use drover_chat::{Error, ErrorKind};
 use drover_shared::Format;
 
 use crate::machine::Machine;
@@ -15,22 +15,31 @@ pub struct Survey {
     /// How the CUDA kernels of the safetensors worker did in their self-check, where there are such and a GPU.
     pub fused_kernels: Option<Result<(), String>>,
     pub free_memory: u64,
+    /// There is no sign of an NVIDIA GPU or its driver.
+    pub lacks_gpus: bool,
     /// Each visible NVIDIA GPU's UUID and free memory, or why none could be read.
     pub gpus: Result<Vec<(String, u64)>, String>,
 }
 
 pub async fn survey(workers_dir: &Path, memory_limit: Option<u64>) -> Result<Survey, Error> {
-    let mut workers = Vec::new();
-    for format in [Format::Gguf, Format::Safetensors, Format::Mlx] {
-        let probed = async { program::probe(&program::find(workers_dir, format, None)?, "", None).await };
-        let name = |accelerator| match accelerator {
-            Some(Accelerator::Cuda) => "cuda",
-            Some(Accelerator::Metal) => "metal",
-            None => "cpu",
-        };
-        workers.push((format, probed.await.map(name)));
+    let (mut workers, mut devices) = (Vec::new(), Vec::new());
+    for format in Format::ALL {
+        let probe =
+            async { program::probe(&program::find(workers_dir, format, None)?, "", None, true).await }.await;
+        let accelerator = probe.and_then(|probe| {
+            if devices.is_empty() {
+                devices = probe.devices;
+            }
+            match (probe.problem, probe.accelerator) {
+                (Some(problem), _) => Err(Error::new(ErrorKind::LoadFailed, problem)),
+                (None, Some(Accelerator::Cuda)) => Ok("cuda"),
+                (None, Some(Accelerator::Metal)) => Ok("metal"),
+                (None, None) => Ok("cpu"),
+            }
+        });
+        workers.push((format, accelerator));
     }
-    let machine = crate::blocking(move || Machine::read(&[], memory_limit)).await?;
+    let machine = crate::blocking(move || Machine::read(&[], &devices, memory_limit)).await?;
     let fused_kernels = match program::find(workers_dir, Format::Safetensors, None) {
         Ok(program) if !machine.gpus.is_empty() && workers.contains(&(Format::Safetensors, Ok("cuda"))) => {
             program::self_check(&program).await
@@ -42,6 +51,7 @@ pub async fn survey(workers_dir: &Path, memory_limit: Option<u64>) -> Result<Sur
         workers,
         fused_kernels,
         free_memory: machine.host,
+        lacks_gpus: machine.lacks_gpus,
         gpus: machine.gpu_problem.map_or(Ok(gpus), Err),
     })
 }

@@ -4,7 +4,6 @@ use serde_json::Value;
 
 use super::fields::Fields;
 use super::{Rope, defaults};
-use crate::shape::{product, sum};
 use crate::{DEFAULT_CONTEXT, Format, MAX_LAYERS, Problem, read};
 
 /// The text model that a config describes. Whether an engine can run it is for that engine to say.
@@ -21,10 +20,6 @@ pub struct Config {
     pub key_value_heads: u32,
     pub head_width: u32,
     pub vocabulary: u32,
-    /// What latent attention caches for a token, in place of keys and values.
-    pub latent_width: Option<u32>,
-    /// Numbers in a recurrent layer's state.
-    pub state_width: u64,
     pub trained_context: u32,
     pub rope: Rope,
     pub norm_epsilon: f64,
@@ -67,7 +62,6 @@ impl Config {
         }
         let width = required(&["hidden_size", "n_embd", "d_model", "dim"])?;
         let heads = fields.size(&["num_attention_heads", "n_head", "n_heads", "num_heads"])?.unwrap_or(0);
-        let rotated = fields.size(&["qk_rope_head_dim"])?.unwrap_or(0);
         let context =
             fields.size(&["max_position_embeddings", "n_positions", "max_seq_len", "seq_length"])?;
         let context = context.filter(|&tokens| tokens > 0).unwrap_or(DEFAULT_CONTEXT);
@@ -85,8 +79,6 @@ impl Config {
             key_value_heads: fields.size(&["num_key_value_heads", "num_kv_heads"])?.unwrap_or(heads),
             head_width: fields.size(&["head_dim"])?.or(width.checked_div(heads)).unwrap_or(0),
             vocabulary: fields.size(&["vocab_size"])?.or(outer.size(&["vocab_size"])?).unwrap_or(0),
-            latent_width: fields.size(&["kv_lora_rank"])?.map(|rank| rank + rotated),
-            state_width: state_width(fields, width)?,
             trained_context: rope.context(context),
             rope,
             norm_epsilon: fields.positive(&["rms_norm_eps", "layer_norm_eps", "norm_eps"])?.unwrap_or(1e-6),
@@ -145,16 +137,4 @@ fn layer_types(
         None => sliding,
     };
     Ok((0..count).map(kind).collect())
-}
-
-fn state_width(fields: Fields, width: u32) -> Result<u64, Problem> {
-    let size = |keys: &[&str]| Ok::<_, Problem>(fields.size(keys)?.map_or(0, u64::from));
-    let delta_net = product([
-        size(&["linear_num_value_heads"])?,
-        size(&["linear_key_head_dim"])?,
-        size(&["linear_value_head_dim"])?,
-    ]);
-    let state = size(&["mamba_d_state", "ssm_state_size", "state_size"])?;
-    let mamba = product([width.into(), size(&["mamba_expand", "expand"])?.max(1), state]);
-    Ok(sum([delta_net, mamba, product([width.into(), size(&["conv_L_cache"])?])]))
 }

@@ -8,7 +8,7 @@ mod family;
 mod fields;
 mod generation;
 mod rope;
-mod shape;
+mod sizes;
 mod weights;
 
 use std::path::Path;

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use serde::Deserialize;
 use serde_json::value::RawValue;
 
-use crate::shape::{product, sum};
+use crate::weights::{product, sum};
 use crate::{FileError, Problem, Shard, read};
 
 pub const INDEX: &str = "model.safetensors.index.json";

@@ -3,9 +3,10 @@
 use std::collections::HashMap;
 use std::io::{Read, Seek};
 
-use super::{MAGIC, tensor_bytes};
-use crate::shape::{product, sum};
-use crate::{MAX_LAYERS, Problem};
+use super::MAGIC;
+use super::types::tensor_bytes;
+use crate::Problem;
+use crate::weights::{product, sum};
 
 const MAX_HEADER_BYTES: u64 = 256 << 20;
 const MAX_KEYS: u64 = 8192;
@@ -30,12 +31,10 @@ pub(crate) struct Tensor {
     pub bytes: u64,
 }
 
-/// Only what a shape needs is kept. Vocabularies and templates are skipped.
+/// Lists and long texts, such as vocabularies and templates, are skipped.
 enum Value {
     Number(u64),
     Text(String),
-    PerLayer(Vec<u64>),
-    List { length: u64 },
     Skipped,
 }
 
@@ -94,20 +93,6 @@ impl Header {
             _ => None,
         }
     }
-
-    pub fn per_layer(&self, key: &str) -> Option<&[u64]> {
-        match self.values.get(key)? {
-            Value::PerLayer(numbers) => Some(numbers),
-            _ => None,
-        }
-    }
-
-    pub fn list_length(&self, key: &str) -> Option<u64> {
-        match self.values.get(key)? {
-            Value::List { length } => Some(*length),
-            _ => None,
-        }
-    }
 }
 
 struct Reader<R> {
@@ -147,13 +132,10 @@ impl<R: Read + Seek> Reader<R> {
                 let bytes = self.count("bytes in a string", MAX_HEADER_BYTES)?;
                 self.skip(bytes)?;
             }
-        } else if length <= MAX_LAYERS.into() {
-            let numbers = (0..length).map(|_| Ok(self.number(kind)?.unwrap_or(0)));
-            return numbers.collect::<Result<_, _>>().map(Value::PerLayer);
         } else {
             self.skip(length * width(kind)? as u64)?;
         }
-        Ok(Value::List { length })
+        Ok(Value::Skipped)
     }
 
     /// `None` for a fraction or a negative number.

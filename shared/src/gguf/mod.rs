@@ -1,14 +1,13 @@
-//! GGUF files: their headers, shards and shapes.
+//! GGUF files: their headers, shards and weights.
 
 mod header;
-mod shape;
 mod types;
+mod weights;
 
 use std::io::{BufReader, Cursor};
 use std::path::{Path, PathBuf};
 
 pub(crate) use self::header::Header;
-pub(crate) use self::types::tensor_bytes;
 use crate::{DEFAULT_CONTEXT, FileError, Format, ModelFiles, Problem, Shard, read};
 
 pub(crate) const MAGIC: &[u8] = b"GGUF";
@@ -75,14 +74,15 @@ pub(crate) fn inspect(path: &Path) -> Result<ModelFiles, FileError> {
         path: first.to_owned(),
         size_bytes: model.length,
         trained_context: context.map_or(DEFAULT_CONTEXT, |tokens| tokens.try_into().unwrap_or(u32::MAX)),
-        shape: shape::of(&model, &architecture)
-            .map_err(|problem| problem.at(first))?
-            .with_gguf_purpose(&model, &architecture),
+        weights: weights::of(&model, &architecture).map_err(|problem| problem.at(first))?,
+        tied_bytes: weights::tied_bytes(&model),
+        heads: weights::heads(&model),
+        embeds: weights::embeds(&model, &architecture),
         architecture,
     })
 }
 
-fn shards(path: &Path) -> Vec<PathBuf> {
+pub(crate) fn shards(path: &Path) -> Vec<PathBuf> {
     match path.file_name().and_then(|name| Shard::parse(name.to_str()?)) {
         Some(shard) => shard.all().map(|name| path.with_file_name(name)).collect(),
         None => vec![path.to_owned()],

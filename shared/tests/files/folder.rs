@@ -13,7 +13,7 @@ fn a_folder_or_its_weights_name_the_model() {
     let dir = folder(json!({}));
     let files = inspect(dir.path()).unwrap();
     assert_eq!((files.format, files.architecture.as_str()), (Format::Safetensors, "llama"));
-    assert_eq!((files.shape.other_weights, files.shape.layers[0].weights), (12800, 1000));
+    assert_eq!((files.weights.output, files.weights.layers[0].bytes), (12800, 1000));
     assert_eq!(inspect(&dir.path().join("model.safetensors")).unwrap(), files);
 
     let quantized = json!({"bits": 4, "group_size": 64});
@@ -34,7 +34,7 @@ fn shards_are_summed_and_a_missing_one_is_named() {
     refused(dir, "model-00002-of-00002.safetensors is missing", "every shard");
     file(dir, names[1], safetensors(&[("b", 20)]));
     file(dir, "consolidated.safetensors", safetensors(&[("c", 30)]));
-    assert_eq!(inspect(dir).unwrap().shape.other_weights, 60);
+    assert_eq!(inspect(dir).unwrap().weights.output, 60);
 
     file(dir, INDEX, json!({"weight_map": {"a": "../elsewhere.safetensors"}}).to_string());
     refused(dir, "not a file beside it", "correct the file");

@@ -1,6 +1,6 @@
 use std::fs;
 
-use drover_shared::{Format, Problem, Settings, gguf, inspect};
+use drover_shared::{Format, Problem, gguf, inspect};
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 use tempfile::tempdir;
@@ -17,7 +17,7 @@ fn a_file_is_known_by_its_contents_and_a_folder_by_its_one_model() {
         (files.format, files.architecture.as_str(), files.trained_context),
         (Format::Gguf, "qwen3", 2048)
     );
-    assert_eq!((files.shape.other_weights, files.shape.layers[1].weights), (6400, 320));
+    assert_eq!((files.weights.input, files.weights.layers[1].bytes), (6400, 320));
     assert_eq!(files.size_bytes, model.bytes().len() as u64);
 
     let path = model.save(dir.path(), "m-Q4_K_M.gguf");
@@ -38,7 +38,7 @@ fn shards_are_one_model_whichever_is_named() {
     let size = fs::metadata(&first).unwrap().len() + fs::metadata(&second).unwrap().len();
     for path in [&first, &second, dir.path()] {
         let files = inspect(path).unwrap();
-        assert_eq!((&files.path, files.size_bytes, files.shape.layers[3].weights), (&first, size, 640));
+        assert_eq!((&files.path, files.size_bytes, files.weights.layers[3].bytes), (&first, size, 640));
     }
 
     rest.tensor("blk.2.ffn_up.weight", 32).save(dir.path(), "m-00002-of-00002.gguf");
@@ -121,10 +121,7 @@ proptest! {
         }
         let dir = tempdir().unwrap();
         match inspect(&file(dir.path(), "m.gguf", &bytes)) {
-            Ok(files) => {
-                let estimate = files.shape.estimate(&Settings { cache_tokens: u32::MAX, ..Settings::default() });
-                prop_assert!(estimate.other_weights <= 2 * files.size_bytes);
-            }
+            Ok(files) => prop_assert!(files.weights.input <= 2 * files.size_bytes),
             Err(error) => prop_assert!(!error.is_missing()),
         }
     }

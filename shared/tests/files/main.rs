@@ -2,9 +2,10 @@
 #![allow(clippy::unwrap_used)]
 
 mod config;
-mod estimate;
+
 mod folder;
 mod gguf;
+mod weights;
 mod write;
 
 use std::path::Path;

@@ -115,8 +115,14 @@ fn a_drover_without_its_workers_says_where_it_looked() {
 #[tokio::test]
 async fn a_worker_that_dies_while_loading_is_reported_with_the_end_of_its_log() {
     let home = Home::default();
-    let worker = "#!/bin/sh\n[ \"$1\" = --probe ] && exec echo '{}'\necho \"libfoo is too old$SECRET$LLAMA_API_KEY\" >&2\nexit 7\n";
-    home.write("worker", worker);
+    let answers = format!(
+        "[ $# = 0 ] || exec {} \"$@\"",
+        json!(drover_tests::worker::binary("drover-worker-scripted"))
+    );
+    home.write(
+        "worker",
+        &format!("#!/bin/sh\n{answers}\necho \"libfoo is too old$SECRET$LLAMA_API_KEY\" >&2\nexit 7\n"),
+    );
     assert!(
         std::process::Command::new("chmod").arg("+x").arg(home.path("worker")).status().unwrap().success()
     );

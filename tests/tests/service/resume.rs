@@ -3,7 +3,7 @@
 use drover_proto::v1::chat_event::Event;
 use drover_proto::v1::{ChatRequest, ResponseFormat};
 use drover_tests::chat::{ask, ask_with};
-use drover_tests::service::{Home, signal};
+use drover_tests::service::{Home, run, signal};
 use futures::future::join_all;
 use nix::sys::signal::Signal;
 use serde_json::json;
@@ -61,6 +61,44 @@ async fn a_grammar_and_a_seed_carry_over_a_death() {
         40
     );
     assert_eq!(dying.finish().usage, calm.finish().usage);
+}
+
+#[tokio::test]
+async fn an_answer_never_goes_on_with_other_weights() {
+    let service = Home::default().scripted("m", &endless(), "").serve().await;
+    let mut reply = service.begin(ask("m", "Go on.")).await;
+    reply.until("text").await;
+    service.home.write("m.json", &json!({"rules": [{"reply": "New."}]}).to_string());
+    signal(worker_pid(&service, "m", "ready").await, Signal::SIGKILL);
+    let reply = reply.end().await;
+    assert!(reply.status().message().contains("its files have changed"), "{}", reply.status());
+    assert_eq!(service.chat(ask("m", "Go on.")).await.text(), "New.");
+}
+
+#[tokio::test]
+async fn a_worker_that_runs_out_of_memory_comes_back_smaller_and_one_that_is_killed_does_not() {
+    let deaths = [("One", "crash"), ("two", "out_of_memory"), ("three", "crash")];
+    let faults = deaths.map(|(after, action)| json!({"action": action, "after": after, "times": 1}));
+    let script =
+        json!({"rules": [{"reply": "One, two, three, four."}], "faults": faults, "record_loads": "loads"});
+    let service = Home::default().scripted("m", &script, "").serve().await;
+    assert_eq!(service.chat(ask("m", "Count.")).await.text(), "One, two, three, four.");
+    let parallel: Vec<_> =
+        service.home.records("loads").iter().map(|load| load["parallel"].clone()).collect();
+    assert_eq!(parallel, [8, 8, 4, 4]);
+}
+
+#[tokio::test]
+async fn a_long_prompt_outlives_an_unload_and_a_draft_may_name_another_model() {
+    let home = Home::default().config("[fleet]\nprompt_cache_disk = '1GiB'\nprompt_cache_memory = 0");
+    let home = home.scripted("small", &json!({"record_loads": "drafts"}), "");
+    let service = home.scripted("m", &json!({}), "draft = 'small'").serve().await;
+    for cached in [0..1, 4900..5100] {
+        let usage = service.chat(ask("m", &"x".repeat(5000))).await.finish().usage.unwrap();
+        assert!(cached.contains(&usage.cached_tokens), "{usage:?}");
+        assert_eq!(run(service.drover(&["unload", "m"])).code, Some(0));
+    }
+    assert_eq!(service.home.records("drafts").len(), 2);
 }
 
 #[tokio::test]

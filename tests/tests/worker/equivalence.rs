@@ -1,4 +1,4 @@
-//! Batching, sharing, eviction, set-aside, speculation, forced tokens, candidates and restart never change a
+//! Batching, sharing, eviction, restoring, growth, preemption, speculation, forced tokens, candidates and restart never change a
 //! seeded output.
 //!
 //! The scripted engine's logits depend on every token of a sequence, so one that saw another's tokens, or lost its
@@ -25,6 +25,9 @@ struct Setup {
     script: Value,
     parallel: u32,
     cache_tokens: u32,
+    first_cache_tokens: u32,
+    prompt_cache_memory: u64,
+    has_draft: bool,
 }
 
 /// A conversation of several turns.
@@ -55,13 +58,16 @@ fn setups() -> impl Strategy<Value = Setup> {
     let sizes = (1..6u32, 0..5u32, 6..80u32, CONTEXT..CONTEXT * 2, any::<bool>());
     let draft_tokens = prop::sample::select(&[0, 1, 4, 31][..]);
     let candidates = prop::sample::select(&[None, Some(3), Some(40)][..]);
-    (forks, rewind, draft_tokens, candidates, sizes).prop_map(
+    let memory = prop::sample::select(&[0, 6000, 1 << 20, 1 << 20][..]);
+    let extras = (prop::sample::select(&[0, 100][..]), memory, any::<bool>(), any::<bool>());
+    (forks, rewind, draft_tokens, candidates, sizes, extras).prop_map(
         |(
             forks,
             rewind,
             draft_tokens,
             candidates,
             (parallel, spare, batch_tokens, cache_tokens, overstated),
+            (first_cache_tokens, prompt_cache_memory, has_draft, scans_whole_cache),
         )| {
             let script = json!({
                 "rules": [{"random": {}}],
@@ -72,9 +78,10 @@ fn setups() -> impl Strategy<Value = Setup> {
                 "batch_tokens": batch_tokens,
                 "draft_tokens": draft_tokens,
                 "candidates": candidates,
+                "scans_whole_cache": scans_whole_cache,
                 "real_cache_tokens": overstated.then_some(CONTEXT),
             });
-            Setup { script, parallel, cache_tokens }
+            Setup { script, parallel, cache_tokens, first_cache_tokens, prompt_cache_memory, has_draft }
         },
     )
 }
@@ -148,6 +155,9 @@ async fn converse(
 async fn check(setup: Setup, clients: Vec<Client>) {
     let worker = Worker::scripted_with(setup.script, |load| {
         (load.parallel, load.cache_tokens) = (setup.parallel, setup.cache_tokens);
+        (load.first_cache_tokens, load.prompt_cache_memory) =
+            (setup.first_cache_tokens, setup.prompt_cache_memory);
+        load.draft = setup.has_draft.then(|| load.path.clone());
     })
     .await;
     let together = join_all(clients.iter().map(|client| converse(&worker, client, true))).await;

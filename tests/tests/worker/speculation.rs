@@ -38,6 +38,25 @@ async fn text_that_only_seems_to_repeat_soon_wastes_nothing() {
 }
 
 #[tokio::test]
+async fn a_draft_model_saves_steps_while_it_is_right_and_backs_off_when_it_is_not() {
+    for (seed, rewind) in [(1, None), (1, Some(0)), (2, None)] {
+        let main =
+            json!({"rules": [{"random": {"seed": 1}}], "draft_tokens": 31, "step_ms": 8, "rewind": rewind});
+        let (worker, mut load) = Worker::spawn_scripted(&main).await;
+        let draft = json!({"rules": [{"random": {"seed": seed}}], "record_steps": "steps", "rewind": rewind, "step_ms": 1});
+        std::fs::write(worker.file("draft.json"), draft.to_string()).unwrap();
+        load.draft = Some(worker.file("draft.json").display().to_string());
+        worker.load(load).await.unwrap();
+        worker.generate(ask("Hi", 400)).await;
+        let status = worker.status().await;
+        match seed {
+            1 => assert!(status.steps < 300, "{status:?}"),
+            _ => assert!(status.guessed_tokens < 200 && steps(&worker).len() < 300, "{status:?}"),
+        }
+    }
+}
+
+#[tokio::test]
 async fn nothing_is_sent_past_a_stop_string_or_the_limit() {
     let (text, worker) = (passage(), Worker::scripted(script(json!({"reply": passage()}))).await);
     for end in 100..110 {

@@ -4,9 +4,10 @@ use std::rc::Rc;
 
 use drover_decoder::Decoder;
 use drover_folder::WeightSource;
-use drover_runtime::{Batch, Candidates, Forks, Limits, Mask};
+use drover_runtime::{Batch, Candidates, Forks, Limits, Mask, Page};
 use drover_shared::folder::{Family, FeedForward, Heads};
 
+use crate::cache::wrong_size;
 use crate::driver::Gpu;
 use crate::inputs::{Inputs, Layout};
 use crate::kernels::{AttentionKernel, MAX_EXPERTS, MAX_WIDTH, PAGE_TOKENS, VECTOR};
@@ -28,6 +29,7 @@ pub struct Fused {
     inputs: Inputs,
     outputs: Outputs,
     width: usize,
+    limits: Limits,
     /// The sizes that have a graph, smallest first.
     graph_rows: Vec<usize>,
     /// How many rows of logits the submitted step has.
@@ -93,14 +95,36 @@ impl Fused {
         backend.finish(&handles, threads)?;
 
         let graph_rows = Vec::new();
-        let mut fused =
-            Self { decoder, stages, inputs, outputs, width: family.width, graph_rows, submitted: 0 };
+        let (width, limits) = (family.width, *limits);
+        let mut fused = Self { decoder, stages, inputs, outputs, width, limits, graph_rows, submitted: 0 };
         fused.warm_up(limits.batch_tokens)?;
-        let enough = GRAPH_ROWS.partition_point(|&rows| rows < most_outputs) + 1;
-        for &rows in GRAPH_ROWS.iter().take(enough).filter(|&&rows| rows <= limits.batch_tokens) {
-            fused.capture(rows)?;
+        fused.capture_all().map(|()| fused)
+    }
+
+    pub fn save(&mut self, pages: &[Page]) -> Result<Vec<u8>> {
+        let mut saved = Vec::with_capacity(self.stages.iter().map(|stage| stage.caches.bytes(pages)).sum());
+        self.stages.iter_mut().try_for_each(|stage| stage.caches.save(pages, &mut saved)).map(|()| saved)
+    }
+
+    pub fn restore(&mut self, pages: &[Page], mut saved: &[u8]) -> Result<()> {
+        self.stages.iter_mut().try_for_each(|stage| {
+            stage.caches.restore(pages, saved.split_off(..stage.caches.bytes(pages)).ok_or_else(wrong_size)?)
+        })
+    }
+
+    /// The graphs hold the cache's addresses, so they are captured again.
+    pub fn grow(&mut self, limits: &Limits) -> Result<()> {
+        let old = self.limits.pages();
+        self.graph_rows.clear();
+        self.stages.iter_mut().for_each(|stage| stage.graphs.clear());
+        let mut resize = |pages| self.stages.iter_mut().try_for_each(|stage| stage.caches.resize(pages, old));
+        let grown = resize(limits.pages());
+        if grown.is_err() {
+            // A layer that finds no room to shrink merely stays larger.
+            let _ = resize(old);
         }
-        Ok(fused)
+        self.capture_all().map_err(|error| EngineError::Failed(error.to_string()))?;
+        grown.map(|()| self.limits = *limits)
     }
 
     /// Leaves the rest of a padded output layer out of the candidates.
@@ -113,7 +137,7 @@ impl Fused {
         let graph = self.graph_rows.iter().copied().find(|&rows| rows >= batch.tokens.len());
         let layout = self.inputs.write(batch, graph)?;
         for stage in &self.stages {
-            batch.page_copies.iter().try_for_each(|&pages| stage.copy_page(pages))?;
+            batch.page_copies.iter().try_for_each(|&pages| stage.caches.copy_page(pages))?;
         }
         self.queue(&layout, graph)
     }
@@ -168,6 +192,16 @@ impl Fused {
         // The kernels that list candidates are the same for any number of rows.
         self.submitted = 1;
         self.collect(&[]).map(|()| layout)
+    }
+
+    fn capture_all(&mut self) -> Result<()> {
+        let batch_tokens = self.limits.batch_tokens;
+        let enough = GRAPH_ROWS.partition_point(|&rows| rows < self.outputs.most_rows()) + 1;
+        GRAPH_ROWS
+            .iter()
+            .take(enough)
+            .filter(|&&rows| rows <= batch_tokens)
+            .try_for_each(|&rows| self.capture(rows))
     }
 
     fn capture(&mut self, rows: usize) -> Result<()> {

@@ -6,12 +6,13 @@
 //! | [`kernels`] | Each kernel's arguments and launch shape. |
 //! | `weights`, `upload` | The decoder's `Backend`: lays weights out, and copies them from their files. |
 //! | `inputs`, [`tiling`] | Describes a batch to the kernels, in one upload. |
-//! | `stage`, `step` | One GPU's cache, scratch memory and graphs, and the decoder's `Ops` on them. |
+//! | `stage`, `cache`, `step` | One GPU's cache, scratch memory and graphs, and the decoder's `Ops` on them. |
 //! | `outputs` | Logits, and the candidates that come back. |
 //! | `fused` | Loads a model, and runs its steps. |
 //!
 //! Everything goes through the driver's and cuBLAS's C interfaces, so the emulator runs this very code.
 
+mod cache;
 pub mod driver;
 mod fused;
 mod inputs;

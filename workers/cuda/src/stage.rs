@@ -6,12 +6,12 @@ use std::collections::HashMap;
 use std::rc::Rc;
 
 use drover_decoder::Stage;
-use drover_runtime::{Limits, Page};
+use drover_runtime::Limits;
 use drover_shared::folder::Heads;
 
 use crate::Result;
+use crate::cache::PagedCache;
 use crate::driver::{Address, Buffer, Gpu, Graph};
-use crate::kernels::PAGE_TOKENS;
 use crate::tiling::Tiling;
 use crate::weights::Cuda;
 
@@ -23,15 +23,13 @@ pub struct StageMemory {
     pub inputs: Buffer,
     /// What a stage reads and adds to. It stays in one place, for the graphs and for copies between GPUs.
     pub residual: Rc<Buffer>,
-    /// By layer.
-    pub caches: HashMap<usize, Buffer>,
+    pub caches: PagedCache,
     pub partials: Buffer,
     pub partial_lse: Buffer,
     /// By their rows.
     pub graphs: HashMap<usize, Graph>,
     scratch: RefCell<Vec<Rc<Buffer>>>,
     batch_tokens: usize,
-    pages: usize,
 }
 
 /// A matrix of BF16 with a row for each token. Its memory returns to the stage when it is dropped.
@@ -57,11 +55,6 @@ impl StageMemory {
         input_bytes: usize,
     ) -> Result<Self> {
         let context = gpu.context;
-        let cache = |attention: &drover_decoder::Attention<Cuda>| {
-            let Heads { keys, width, .. } = attention.heads;
-            let bytes = limits.pages() * 2 * keys * PAGE_TOKENS * width * 2;
-            Ok((attention.layer, Buffer::new(context, bytes, "a layer's cache")?))
-        };
         let partials = |numbers: fn(Heads) -> usize| {
             let most = tilings.iter().map(|tiling| tiling.most_partials() * numbers(tiling.heads)).max();
             Buffer::new(context, 4 * most.unwrap_or(0), SCRATCH)
@@ -71,11 +64,10 @@ impl StageMemory {
             residual: Rc::new(Buffer::new(context, limits.batch_tokens * width * 2, SCRATCH)?),
             partials: partials(|heads| heads.queries * heads.width)?,
             partial_lse: partials(|heads| heads.queries)?,
-            caches: stage.attention().map(cache).collect::<Result<_>>()?,
+            caches: PagedCache::new(gpu.clone(), stage, limits.pages())?,
             graphs: HashMap::new(),
             scratch: RefCell::default(),
             batch_tokens: limits.batch_tokens,
-            pages: limits.pages(),
             gpu,
         })
     }
@@ -91,13 +83,5 @@ impl StageMemory {
         let buffer = Rc::new(Buffer::new(self.gpu.context, bytes, SCRATCH)?);
         scratch.push(buffer.clone());
         Ok(buffer)
-    }
-
-    pub fn copy_page(&self, (from, to): (Page, Page)) -> Result<()> {
-        self.caches.values().try_for_each(|cache| {
-            let bytes = cache.bytes() / self.pages;
-            let address = |page: Page| cache.address() + u64::from(page) * bytes as u64;
-            self.gpu.copy(address(to), address(from), bytes)
-        })
     }
 }

@@ -68,11 +68,11 @@ impl Step<'_> {
         Ok(out)
     }
 
-    fn rotate_and_cache(&self, qkv: &Rows, attention: &Attention<Cuda>, cache: &Buffer) -> Result<()> {
+    fn rotate_and_cache(&self, qkv: &Rows, attention: &Attention<Cuda>, cache: Address) -> Result<()> {
         let (inputs, norms) = (&self.memory.inputs, attention.query_key_norms.as_ref());
         RopeWrite {
             qkv: qkv.address(),
-            cache: cache.address(),
+            cache,
             query_norm: norms.map_or(0, |(query, _)| query.scale.address()),
             key_norm: norms.map_or(0, |(_, key)| key.scale.address()),
             frequencies: attention.rope.frequencies.address(),
@@ -132,7 +132,7 @@ impl Ops<Cuda> for Step<'_> {
 
     fn attend(&mut self, rows: &Rows, attention: &Attention<Cuda>) -> Result<Rows> {
         let (memory, layout) = (self.memory, self.layout);
-        let cache = memory.caches.get(&attention.layer);
+        let cache = memory.caches.address(attention.layer);
         let tiled = layout.attention.iter().find(|it| it.tiling.heads == attention.heads);
         let Some((cache, AttentionLayout { tiling, tiles, split_tokens })) = cache.zip(tiled) else {
             return Err(EngineError::Failed(format!("layer {} has no cache", attention.layer)));
@@ -149,7 +149,7 @@ impl Ops<Cuda> for Step<'_> {
             partials,
             partial_lse,
             qkv: qkv.address(),
-            cache: cache.address(),
+            cache,
             sinks: 0,
             tiles: tiles.of(&memory.inputs),
             page_tables: layout.page_tables.of(&memory.inputs),

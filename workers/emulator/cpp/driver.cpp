@@ -59,13 +59,16 @@ int cuInit(unsigned) { return number("init_error", SUCCESS); }
 int cuDeviceGetCount(int* count) { return *count = gpu_count(), SUCCESS; }
 int cuDeviceGet(int* device, int index) { return *device = index, index < gpu_count() ? SUCCESS : INVALID_DEVICE; }
 int cuDeviceGetName(char* name, int size, int) { return strncpy(name, "Emulated GPU", size), SUCCESS; }
+int cuDeviceGetUuid_v2(char* uuid, int device) { return memset(uuid, 0, 15), uuid[15] = device, SUCCESS; }
+int cuDeviceTotalMem_v2(size_t* bytes, int) { return *bytes = gpu_memory(), SUCCESS; }
 int cuDevicePrimaryCtxRetain(void** context, int device) { return *context = handle_of(device), SUCCESS; }
 int cuCtxSetCurrent(void* context) { return current_gpu = gpu_of(context), SUCCESS; }
 
 int cuDeviceGetAttribute(int* value, int attribute, int) {
-  enum { MULTIPROCESSORS = 16, MAJOR = 75, MINOR = 76 };
+  enum { MULTIPROCESSORS = 16, INTEGRATED = 18, MAJOR = 75, MINOR = 76 };
   switch (attribute) {
     case MULTIPROCESSORS: return *value = number("multiprocessors", 8), SUCCESS;
+    case INTEGRATED: return *value = number("unified", 0), SUCCESS;
     case MAJOR: return *value = number("capability", 80) / 10, SUCCESS;
     case MINOR: return *value = number("capability", 80) % 10, SUCCESS;
     default: return INVALID_VALUE;

@@ -23,6 +23,7 @@
 //! | `gpus`, `multiprocessors` | 1, 8 | |
 //! | `capability` | 80 | The compute capability, times ten. |
 //! | `memory_mib` | 8192 | Of each GPU. |
+//! | `unified` | 0 | With 1 the GPUs say that their memory is the system's, and NVML cannot read it. |
 //! | `init_error` | none | The status of `cuInit`, by number. |
 //! | `fault` | none | `mma` swaps two results, `replay` drops a graph's last launch, `image` refuses the kernels. |
 //! | `crash_after` | none | An illegal address, after this many replays. |

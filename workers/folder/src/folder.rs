@@ -2,7 +2,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use drover_runtime::{About, Limits, LoadRequest, Loaded, SamplingDefaults};
-use drover_shared::folder::{Chat, Config, Family, Generation, Model};
+use drover_shared::folder::{Chat, Config, Family, Generation, Model, Scaling};
 
 use crate::error::{Result, invalid};
 use crate::source::{EMBEDDINGS, HEAD, mismatch};
@@ -52,7 +52,11 @@ impl Folder {
         FolderTokenizer::open(&folders, &self.chat, &self.generation, self.config.vocabulary as usize)
     }
 
-    pub fn loaded<E>(self, engine: E, tokenizer: FolderTokenizer) -> Loaded<E> {
+    /// `layout` names the form in which the engine saves its cache.
+    pub fn loaded<E>(self, engine: E, layout: &str, tokenizer: FolderTokenizer) -> Loaded<E> {
+        // LongRoPE's factors depend on the context.
+        let has_long_rope = matches!(self.config.rope.scaling, Scaling::Long { .. });
+        let cache_layout = format!("{layout} {:?}", has_long_rope.then_some(self.limits.context));
         let Generation { temperature, top_k, top_p, min_p, repetition_penalty, .. } = self.generation;
         let (context, trained) = (self.limits.context, self.config.trained_context as usize);
         let too_long = (context > trained).then(|| {
@@ -65,7 +69,7 @@ impl Folder {
             sampling: SamplingDefaults { temperature, top_k, top_p, min_p, repetition_penalty },
             warnings: too_long.into_iter().collect(),
         };
-        Loaded { engine, tokenizer: Arc::new(tokenizer), limits: self.limits, about }
+        Loaded { engine, tokenizer: Arc::new(tokenizer), limits: self.limits, about, cache_layout }
     }
 }
 

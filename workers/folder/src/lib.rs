@@ -7,10 +7,12 @@
 mod adapter;
 mod error;
 mod folder;
+mod plan;
 mod source;
 mod tokenizer;
 
 pub use error::Error;
 pub use folder::{Folder, unsupported};
+pub use plan::{CACHE_BLOCK_TOKENS, Sizes};
 pub use source::{EMBEDDINGS, LowRank, Quantized, Source, Weight, WeightSource, mismatch, read_into};
 pub use tokenizer::FolderTokenizer;

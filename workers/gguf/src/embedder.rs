@@ -10,10 +10,10 @@ use drover_runtime::{
 use llama_cpp_2::context::LlamaContext;
 use llama_cpp_2::context::params::{LlamaContextParams, LlamaPoolingType};
 use llama_cpp_2::llama_batch::LlamaBatch;
-use llama_cpp_2::model::LlamaModel;
 use llama_cpp_2::token::LlamaToken;
 use llama_cpp_2::vocab::LlamaVocab;
 
+use crate::model::Model;
 use crate::{load, log};
 
 const BATCH_INPUTS: usize = 64;
@@ -24,44 +24,63 @@ struct GgufEmbedder {
     batch_tokens: usize,
 }
 
+pub type Parameters = LlamaContextParams;
+
+/// How inputs of up to some length are read.
+pub struct Layout {
+    /// `None` if the file does not say.
+    pooling: Option<LlamaPoolingType>,
+    longest_step: usize,
+    batch_tokens: usize,
+    batch_inputs: usize,
+}
+
+impl Layout {
+    pub fn of(model: &Model, context: usize) -> Result<Self, EngineError> {
+        let pooling = pooling(model)?;
+        let longest_step = context.max(EMBEDDING_BATCH_TOKENS);
+        // Where the last token sums up those before it, a long input can be read in parts, with far less memory.
+        let is_causal = model.setting("attention.causal").is_none_or(|causal| causal == "true");
+        let in_parts = is_causal && pooling == Some(LlamaPoolingType::Last);
+        Ok(Self {
+            pooling,
+            longest_step,
+            batch_tokens: if in_parts { EMBEDDING_BATCH_TOKENS } else { longest_step },
+            // llama.cpp would cut recurrent sequences of unequal length into pieces, and pool only the last.
+            batch_inputs: if model.is_recurrent { 1 } else { BATCH_INPUTS },
+        })
+    }
+
+    pub fn parameters(&self, request: &LoadRequest) -> Parameters {
+        Parameters::default()
+            .with_embeddings(true)
+            .with_pooling_type(self.pooling.unwrap_or(LlamaPoolingType::Mean))
+            .with_n_ctx(NonZeroU32::new(self.longest_step as u32))
+            .with_n_batch(self.batch_tokens as u32)
+            .with_n_ubatch(self.batch_tokens as u32)
+            .with_n_seq_max(self.batch_inputs as u32)
+            .with_n_threads(request.threads.max(1) as i32)
+            .with_n_threads_batch(request.threads.max(1) as i32)
+            .with_flash_attention_policy(load::flash_attention(request))
+            .with_kv_unified(true)
+            .with_no_perf(true)
+    }
+}
+
 pub fn load(request: &LoadRequest) -> Result<LoadedEmbedder, EngineError> {
     let backend = load::start()?;
-    // llama.cpp keeps pointers into the parameters, and the model serves until the process exits.
-    let parameters = Box::leak(Box::new(load::model_parameters(request)?));
-    let model = LlamaModel::load_from_file(&backend, &request.path, parameters)
-        .map_err(|_| log::explain("llama.cpp cannot load the model", EngineError::Invalid))?;
-    let model: &'static LlamaModel = Box::leak(Box::new(model));
-    let mut warnings = Vec::new();
-    let pooling = pooling(model)?.unwrap_or_else(|| {
-        warnings.push("the file states no pooling, so the tokens are averaged".to_owned());
-        LlamaPoolingType::Mean
-    });
-
+    let request = &LoadRequest { adapter: None, ..request.clone() };
+    let opened = Model::open(request, load::model_parameters(request)?)?;
+    let model = &opened.llama;
     let context = embedding_context(request.context, model.n_ctx_train(), model.n_ctx_train())?;
-    let longest_step = context.max(EMBEDDING_BATCH_TOKENS);
-    // Where the last token sums up those before it, a long input can be read in parts, with far less memory.
-    let is_causal = setting(model, "attention.causal").is_none_or(|causal| causal == "true");
-    let in_parts = is_causal && pooling == LlamaPoolingType::Last;
-    let batch_tokens = if in_parts { EMBEDDING_BATCH_TOKENS } else { longest_step };
-    // llama.cpp would cut recurrent sequences of unequal length into pieces, and pool only the last.
-    let batch_inputs = if model.is_recurrent() || model.is_hybrid() { 1 } else { BATCH_INPUTS };
-    let parameters = LlamaContextParams::default()
-        .with_embeddings(true)
-        .with_pooling_type(pooling)
-        .with_n_ctx(NonZeroU32::new(longest_step as u32))
-        .with_n_batch(batch_tokens as u32)
-        .with_n_ubatch(batch_tokens as u32)
-        .with_n_seq_max(batch_inputs as u32)
-        .with_n_threads(request.threads as i32)
-        .with_n_threads_batch(request.threads as i32)
-        .with_flash_attention_policy(load::flash_attention(request))
-        .with_kv_unified(true)
-        .with_no_perf(true);
+    let layout @ Layout { pooling, batch_tokens, batch_inputs, .. } = Layout::of(opened, context)?;
+    let unpooled =
+        pooling.is_none().then(|| "the file states no pooling, so the tokens are averaged".to_owned());
+    let warnings = Vec::from_iter(unpooled);
     log::forget();
-    let llama = model.new_context(&backend, parameters).map_err(|_| {
+    let llama = model.new_context(backend, layout.parameters(request)).map_err(|_| {
         log::explain(&format!("llama.cpp cannot make room for {context} tokens"), EngineError::Invalid)
     })?;
-    std::mem::forget(backend);
     let batch = LlamaBatch::new(batch_tokens, 1);
     Ok(LoadedEmbedder {
         embedder: Box::new(GgufEmbedder { context: llama, batch, batch_tokens }),
@@ -78,13 +97,8 @@ pub fn load(request: &LoadRequest) -> Result<LoadedEmbedder, EngineError> {
     })
 }
 
-fn setting(model: &LlamaModel, key: &str) -> Option<String> {
-    let architecture = model.meta_val_str("general.architecture").ok()?;
-    model.meta_val_str(&format!("{architecture}.{key}")).ok()
-}
-
-fn pooling(model: &LlamaModel) -> Result<Option<LlamaPoolingType>, EngineError> {
-    match setting(model, "pooling_type").and_then(|kind| kind.parse::<i32>().ok()).map(LlamaPoolingType::from)
+fn pooling(model: &Model) -> Result<Option<LlamaPoolingType>, EngineError> {
+    match model.setting("pooling_type").and_then(|kind| kind.parse::<i32>().ok()).map(LlamaPoolingType::from)
     {
         Some(LlamaPoolingType::Rank) => Err(EngineError::Invalid(
             "this is a reranker, which scores pairs of texts; use an embedding model".into(),

@@ -1,48 +1,111 @@
 //! Steps and cache operations. All sequences share one pool of cells, so a fork copies no attention cache.
 
-use drover_runtime::{Batch, Engine, EngineError, LoadRequest, Loaded, LoadedEmbedder, Mask, Probe, SeqId};
-use llama_cpp_2::DecodeError;
-use llama_cpp_2::context::LlamaContext;
-use llama_cpp_2::context::session::LlamaStateSeqFlags;
-use llama_cpp_2::llama_batch::LlamaBatch;
-use llama_cpp_2::token::LlamaToken;
+use drover_runtime::{
+    Batch, Block, Engine, EngineError, Limits, LoadRequest, Loaded, LoadedEmbedder, Mask, Plan, Probe, SeqId,
+};
 
-use crate::{load, log, probe};
+use crate::context::{Context, Inputs, Part};
+use crate::head::Head;
+use crate::model::Model;
+use crate::{load, log, plan, probe};
+
+/// A magic number and the sequence come before every copy of a cache.
+const HEADER_BYTES: usize = 8;
 
 pub struct Gguf {
-    context: LlamaContext<'static>,
-    memory: Memory,
-    batch: LlamaBatch<'static>,
-    /// Where each output of the last step was in its batch.
-    rows: Vec<i32>,
+    model: &'static Model,
+    limits: Limits,
+    /// `None` only once growing has failed for good.
+    context: Option<Context>,
+    head: Option<Head>,
+    /// By sequence. llama.cpp's own count is wrong until a restored sequence has its state.
+    lengths: Vec<usize>,
+    /// llama.cpp copies only whole sequences, so a block is made into this one on its way in or out.
+    spare: SeqId,
+    /// A copy of the windows and the state of an empty sequence.
+    no_state: Vec<u8>,
+    /// The step that was submitted.
+    batch: Batch,
+    /// Where each of its outputs was.
+    rows: Vec<usize>,
+    /// The head has taken a step since.
+    is_head_step: bool,
 }
 
-/// What a model remembers of a sequence besides full attention.
-#[derive(Clone, Copy)]
-pub(crate) struct Memory {
-    /// Some state exists only for the whole sequence.
-    pub recurrent: bool,
-    /// How far sliding-window layers look back. Zero if there are none.
-    pub window: usize,
-}
-
-impl Memory {
-    pub fn cuts_anywhere(self) -> bool {
-        !self.recurrent && self.window == 0
-    }
-}
+type Result<T> = std::result::Result<T, EngineError>;
 
 impl Gguf {
-    pub(crate) fn new(context: LlamaContext<'static>, memory: Memory, batch_tokens: usize) -> Self {
-        Self { context, memory, batch: LlamaBatch::new(batch_tokens, 1), rows: Vec::new() }
+    pub(crate) fn new(model: &'static Model, limits: &Limits) -> Result<Self> {
+        let (mut context, head) = open(model, limits)?;
+        let spare = limits.sequences;
+        Ok(Self {
+            model,
+            limits: *limits,
+            no_state: context.get(spare, Part::State)?,
+            context: Some(context),
+            head,
+            lengths: vec![0; limits.sequences],
+            spare,
+            batch: Batch::default(),
+            rows: Vec::new(),
+            is_head_step: false,
+        })
     }
 
-    /// Gives `seq` its own copy of its window. llama.cpp never recycles a cell that two sequences share, so a fork
-    /// would otherwise pin every stale cell of its source and fill the sliding-window cache.
-    fn unshare_window(&mut self, seq: SeqId) -> bool {
-        let window = self.context.state_seq_get(seq as i32, LlamaStateSeqFlags::PARTIAL_ONLY);
-        window.and_then(|window| self.context.state_seq_set(&window, seq as i32)).is_ok()
+    fn context(&mut self) -> &mut Context {
+        self.context.as_mut().expect("the worker exits when it has lost its context")
     }
+
+    fn head(&mut self) -> Result<&mut Head> {
+        self.head.as_mut().ok_or_else(|| EngineError::Failed("the model has no MTP head".into()))
+    }
+
+    fn state_part(&self) -> Part {
+        if self.model.has_blocks() { Part::State } else { Part::All }
+    }
+
+    fn copy_sequence(&mut self, from: SeqId, to: SeqId, len: usize) -> Result<()> {
+        // Some kinds of cache can copy only a whole sequence.
+        let end = (len < self.lengths[from]).then_some(len);
+        if end.is_none() || self.model.has_blocks() {
+            self.context().share(from, to, 0, end);
+        }
+        self.lengths[to] = len;
+        // llama.cpp never recycles a cell that two sequences share, so a fork that kept its source's window would pin
+        // every stale cell, and fill the sliding-window cache.
+        if self.model.window > 0 {
+            let window = self.context().get(to, Part::State)?;
+            if !self.context().set(to, Part::State, &window) {
+                self.free(to);
+                return Err(EngineError::CacheFull);
+            }
+        }
+        Ok(())
+    }
+
+    /// The spare sequence's cells, without the windows and the state that came with them.
+    fn spare_cells(&mut self) -> Result<Vec<u8>> {
+        let (spare, no_state) = (self.spare, self.no_state.clone());
+        if self.model.is_recurrent {
+            self.context().set(spare, Part::State, &no_state);
+        }
+        let mut bytes = self.context().get(spare, Part::All)?;
+        // No call empties a window alone, but a copy of all ends with the copy of it.
+        if self.model.window > 0
+            && let Some(rest) = bytes.strip_suffix(&self.context().get(spare, Part::State)?[HEADER_BYTES..])
+        {
+            bytes.truncate(rest.len());
+            bytes.extend(&no_state[HEADER_BYTES..]);
+            bytes.shrink_to_fit();
+        }
+        Ok(bytes)
+    }
+}
+
+fn open(model: &'static Model, limits: &Limits) -> Result<(Context, Option<Head>)> {
+    let mut context = Context::new(model, model.context_parameters(limits))?;
+    let head = model.has_head.then(|| Head::new(model, limits, &mut context)).transpose()?;
+    Ok((context, head))
 }
 
 impl Engine for Gguf {
@@ -52,77 +115,139 @@ impl Engine for Gguf {
         probe::probe(architecture)
     }
 
-    fn load(request: &LoadRequest) -> Result<Loaded<Self>, EngineError> {
+    fn plan(request: &LoadRequest) -> Result<Plan> {
+        plan::plan(request)
+    }
+
+    fn load(request: &LoadRequest) -> Result<Loaded<Self>> {
         load::load(request)
     }
 
-    fn load_embedder(request: &LoadRequest) -> Result<LoadedEmbedder, EngineError> {
+    fn load_embedder(request: &LoadRequest) -> Result<LoadedEmbedder> {
         crate::embedder::load(request)
     }
 
-    fn submit(&mut self, batch: &Batch) -> Result<(), EngineError> {
-        self.batch.clear();
-        self.rows.clear();
+    fn submit(&mut self, batch: &Batch) -> Result<()> {
+        let mut inputs = Inputs::default();
+        self.rows = batch.output_rows().map(|row| row as usize).collect();
+        self.is_head_step = false;
         for (chunk, tokens) in batch.iter() {
             for (index, &token) in tokens.iter().enumerate() {
-                let is_output = index + chunk.outputs >= chunk.len;
-                if is_output {
-                    self.rows.push(self.batch.n_tokens());
-                }
-                let position = (chunk.position + index) as i32;
-                self.batch
-                    .add(LlamaToken(token as i32), position, &[chunk.seq as i32], is_output)
-                    .map_err(failed)?;
+                inputs.push(chunk.seq, chunk.position + index, token, index + chunk.outputs >= chunk.len);
             }
         }
-        log::forget();
-        match self.context.decode(&mut self.batch) {
-            Ok(()) => Ok(()),
-            Err(DecodeError::NoKvCacheSlot) => Err(EngineError::CacheFull),
-            Err(error) => Err(log::explain(&error.to_string(), EngineError::Failed)),
-        }
-    }
-
-    fn collect(&mut self, _: &[Option<Mask>]) -> Result<(), EngineError> {
-        self.context.synchronize();
+        self.context().decode(&mut inputs)?;
+        batch.chunks.iter().for_each(|chunk| self.lengths[chunk.seq] += chunk.len);
+        self.batch.clone_from(batch);
         Ok(())
     }
 
-    fn logits(&mut self, row: usize) -> Result<&[f32], EngineError> {
-        Ok(self.context.get_logits_ith(self.rows[row]))
-    }
-
-    fn truncate(&mut self, seq: SeqId, len: usize) -> Result<(), EngineError> {
-        self.context.kv_cache_seq_rm(seq as i32, Some(len as u32), None).map_err(failed)
-    }
-
-    fn fork(&mut self, from: SeqId, to: SeqId, len: usize) -> Result<(), EngineError> {
-        // Some kinds of cache can copy only a whole sequence.
-        let is_whole = len as i32 > self.context.kv_cache_seq_pos_max(from as i32);
-        let end = (!is_whole).then_some(len as u32);
-        self.context.kv_cache_seq_cp(from as i32, to as i32, None, end).map_err(failed)?;
-        if self.memory.window > 0 && !self.unshare_window(to) {
-            self.free(to);
-            return Err(EngineError::CacheFull);
+    fn collect(&mut self, _: &[Option<Mask>]) -> Result<()> {
+        self.context().finish()?;
+        match (&mut self.head, &mut self.context) {
+            (Some(head), Some(context)) => head.follow(&self.batch, context),
+            _ => Ok(()),
         }
+    }
+
+    fn step_head(&mut self, batch: &Batch) -> Result<()> {
+        self.is_head_step = true;
+        self.head()?.step(batch)
+    }
+
+    fn logits(&mut self, row: usize) -> Result<&[f32]> {
+        if self.is_head_step {
+            return self.head()?.logits(row);
+        }
+        let index = self.rows[row];
+        self.context().logits(index)
+    }
+
+    fn truncate(&mut self, seq: SeqId, len: usize) -> Result<()> {
+        self.lengths[seq] = len;
+        self.head.iter_mut().for_each(|head| head.truncate(seq, len));
+        let is_cut = self.context().truncate(seq, len);
+        is_cut
+            .then_some(())
+            .ok_or_else(|| EngineError::Failed("llama.cpp cannot cut a sequence short".into()))
+    }
+
+    fn fork(&mut self, from: SeqId, to: SeqId, len: usize) -> Result<()> {
+        self.copy_sequence(from, to, len)?;
+        self.head.iter_mut().for_each(|head| head.fork(from, to, len));
         Ok(())
+    }
+
+    fn revert(&mut self, seq: SeqId, backup: SeqId, len: usize, right: usize) -> Result<()> {
+        self.head.iter_mut().for_each(|head| head.truncate(seq, right));
+        self.context().truncate(seq, 0);
+        self.copy_sequence(backup, seq, len)
     }
 
     fn free(&mut self, seq: SeqId) {
-        // Removing a whole sequence never fails.
-        let _ = self.context.kv_cache_seq_rm(seq as i32, None, None);
+        // Emptying a sequence never fails.
+        let _ = self.truncate(seq, 0);
     }
 
     fn shortest_cut(&self, seq: SeqId) -> usize {
-        let len = (self.context.kv_cache_seq_pos_max(seq as i32) + 1) as usize;
-        match self.context.kv_cache_seq_pos_min(seq as i32) {
-            _ if self.memory.recurrent => len,
-            ..=0 => 0,
-            oldest => len.min(oldest as usize + self.memory.window),
+        match self.context.as_ref().map_or(0, |context| context.oldest(seq)) {
+            _ if self.model.is_recurrent => self.lengths[seq],
+            0 => 0,
+            oldest => self.lengths[seq].min(oldest + self.model.window),
         }
     }
-}
 
-fn failed(error: impl ToString) -> EngineError {
-    EngineError::Failed(error.to_string())
+    fn save(&mut self, &Block { seq, position, len, .. }: &Block) -> Result<Vec<u8>> {
+        if !self.model.has_blocks() {
+            return Ok(Vec::new());
+        }
+        let spare = self.spare;
+        self.context().share(seq, spare, position, Some(position + len));
+        let bytes = self.spare_cells();
+        self.context().truncate(spare, 0);
+        bytes
+    }
+
+    fn restore(&mut self, block: &Block, bytes: &[u8]) -> Result<()> {
+        if self.model.has_blocks() {
+            let spare = self.spare;
+            let is_read = self.context().set(spare, Part::All, bytes);
+            if is_read {
+                self.context().share(spare, block.seq, 0, None);
+            }
+            self.context().truncate(spare, 0);
+            is_read.then_some(()).ok_or(EngineError::CacheFull)?;
+        }
+        self.lengths[block.seq] += block.len;
+        Ok(())
+    }
+
+    fn save_state(&mut self, seq: SeqId) -> Result<Vec<u8>> {
+        let part = self.state_part();
+        self.context().get(seq, part)
+    }
+
+    fn restore_state(&mut self, seq: SeqId, bytes: &[u8]) -> Result<()> {
+        let part = self.state_part();
+        self.context().set(seq, part, bytes).then_some(()).ok_or(EngineError::CacheFull)
+    }
+
+    /// The old context goes first, since a GPU may not have room for both.
+    fn grow(&mut self, limits: &Limits) -> Result<()> {
+        let cached = self.context().get_all()?;
+        (self.head, self.context) = (None, None);
+        let (opened, outcome) = match open(self.model, limits) {
+            Ok(opened) => (Ok(opened), Ok(*limits)),
+            Err(error) => (open(self.model, &self.limits), Err(EngineError::OutOfMemory(error.to_string()))),
+        };
+        let (mut context, head) = opened.map_err(|error| EngineError::Failed(error.to_string()))?;
+        if !context.set_all(&cached) {
+            return Err(EngineError::Failed(
+                log::explain("the cache was lost", EngineError::Failed).to_string(),
+            ));
+        }
+        (self.context, self.head) = (Some(context), head);
+        self.limits = outcome?;
+        Ok(())
+    }
 }

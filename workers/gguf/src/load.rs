@@ -1,107 +1,61 @@
 //! Loads a model as the request says, or fails. It never settles for less, such as the CPU in place of a GPU.
 
-use std::num::NonZeroU32;
+use std::ffi::CString;
 use std::pin::Pin;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
-use drover_runtime::{Cuts, EngineError, Forks, Limits, LoadRequest, Loaded};
-use drover_shared::CacheType;
-use llama_cpp_2::context::params::{KvCacheType, LlamaContextParams};
+use drover_runtime::{Batch, Engine, EngineError, LoadRequest, Loaded};
 use llama_cpp_2::llama_backend::LlamaBackend;
-use llama_cpp_2::model::LlamaModel;
 use llama_cpp_2::model::params::LlamaModelParams;
 use llama_cpp_2::{LlamaBackendDeviceType, list_llama_ggml_backend_devices};
 
-use crate::engine::{Gguf, Memory};
+use crate::engine::Gguf;
+use crate::model::Model;
 use crate::tokenizer::GgufTokenizer;
-use crate::{about, kernels, log, probe};
+use crate::{about, kernels, log};
 
 pub fn load(request: &LoadRequest) -> Result<Loaded<Gguf>, EngineError> {
-    let backend = start()?;
+    start()?;
     tracing::info!("kernels: {}", kernels::describe());
-    let cache_type = match request.cache_type.as_str() {
-        "" => CacheType::default(),
-        name => name.parse().map_err(EngineError::Invalid)?,
-    };
-    // llama.cpp keeps pointers into the parameters, and the model serves until the process exits.
-    let parameters = Box::leak(Box::new(model_parameters(request)?));
-    let model = LlamaModel::load_from_file(&backend, &request.path, parameters)
-        .map_err(|_| log::explain("llama.cpp cannot load the model", EngineError::Invalid))?;
-    let model = Box::leak(Box::new(model));
-    let traits = Traits::of(model);
-    if !traits.generates_text {
-        return Err(EngineError::Invalid(
-            "this is not a decoder-only language model, so it cannot chat".into(),
-        ));
-    }
-    let adapter = request.adapter.as_ref().map(|path| model.lora_adapter_init(path)).transpose();
-    let adapter = adapter.map_err(|_| {
-        log::explain(
-            "llama.cpp cannot load the adapter, which must be a GGUF LoRA of this model",
-            EngineError::Invalid,
-        )
-    })?;
-    let model: &'static LlamaModel = model;
+    let model = text_model(request, model_parameters(request)?)?;
+    let limits = model.limits(request);
+    let mut engine = Gguf::new(model, &limits)?;
 
-    let memory = Memory { recurrent: model.is_recurrent() || model.is_hybrid(), window: traits.window };
-    let limits = limits(request, model, memory);
-    let kind = KvCacheType::from(cache_type.ggml_id());
-    let parameters = LlamaContextParams::default()
-        // llama.cpp caps a batch at the cache's size, and needs room in one for a token of every sequence.
-        .with_n_ctx(NonZeroU32::new(limits.cache_tokens.max(limits.batch_tokens) as u32))
-        .with_n_batch(limits.batch_tokens as u32)
-        .with_n_ubatch(limits.batch_tokens as u32)
-        .with_n_seq_max(limits.sequences as u32)
-        .with_n_threads(request.threads as i32)
-        .with_n_threads_batch(request.threads as i32)
-        .with_type_k(kind)
-        .with_type_v(kind)
-        .with_flash_attention_policy(flash_attention(request))
-        .with_kv_unified(true)
-        .with_swa_full(false)
-        .with_no_perf(true);
-    #[cfg(target_arch = "x86_64")]
-    let parameters = match (request.gpus, request.flash_attention) {
-        (0, None) => crate::avx2::install(parameters),
-        _ => parameters,
-    };
-    log::forget();
-    let mut context = model.new_context(&backend, parameters).map_err(|_| {
-        let what = format!("llama.cpp cannot make a {cache_type} cache of {} tokens", limits.cache_tokens);
-        log::explain(&what, EngineError::Invalid)
-    })?;
-    if let Some(adapter) = adapter {
-        context
-            .lora_adapter_set(Box::leak(Box::new(adapter)), 1.0)
-            .map_err(|_| log::explain("llama.cpp cannot apply the adapter", EngineError::Invalid))?;
-    }
-    std::mem::forget(backend);
+    // A GPU takes more memory in its first large step, and too little should show now.
+    let tokens = if request.gpus > 0 { limits.batch_tokens.min(limits.cache_tokens) } else { 1 };
+    let mut batch = Batch::default();
+    batch.push(0, 0, &vec![0; tokens], 1);
+    engine.step(&batch)?;
+    engine.free(0);
+
+    let is_long = model.long_rope_from().is_some_and(|from| limits.cache_tokens > from);
     Ok(Loaded {
-        engine: Gguf::new(context, memory, limits.batch_tokens),
-        tokenizer: Arc::new(GgufTokenizer::new(model.vocab())),
+        engine,
+        tokenizer: Arc::new(GgufTokenizer::new(model.llama.vocab())),
         limits,
-        about: about::read(model, request, limits.context),
+        about: about::read(&model.llama, request, limits.context),
+        cache_layout: format!("{} {:?} {is_long}", model.cache_type, request.flash_attention),
     })
 }
 
-pub fn start() -> Result<LlamaBackend, EngineError> {
-    log::capture();
-    kernels::load()?;
-    LlamaBackend::init().map_err(|error| EngineError::Failed(error.to_string()))
+pub fn text_model(
+    request: &LoadRequest,
+    parameters: LlamaModelParams,
+) -> Result<&'static Model, EngineError> {
+    let refusal =
+        || EngineError::Invalid("this is not a decoder-only language model, so it cannot chat".into());
+    Some(Model::open(request, parameters)?).filter(|model| model.generates_text()).ok_or_else(refusal)
 }
 
-fn limits(request: &LoadRequest, model: &LlamaModel, memory: Memory) -> Limits {
-    let limits = Limits { forks: Forks::Share, ..Limits::new(request, model.n_ctx_train() as usize) };
-    if memory.cuts_anywhere() {
-        return limits;
+pub fn start() -> Result<&'static LlamaBackend, EngineError> {
+    static BACKEND: OnceLock<LlamaBackend> = OnceLock::new();
+    if let Some(backend) = BACKEND.get() {
+        return Ok(backend);
     }
-    Limits {
-        cuts: Cuts::Limited,
-        // A window loses only cells that were stale before the step, so its last tokens can still be cut off.
-        draft_tokens: if memory.recurrent { 0 } else { limits.draft_tokens },
-        sequences: drover_shared::stateful_sequences(request.parallel) as usize,
-        ..limits
-    }
+    log::capture();
+    kernels::load()?;
+    let backend = LlamaBackend::init().map_err(|error| EngineError::Failed(error.to_string()))?;
+    Ok(BACKEND.get_or_init(|| backend))
 }
 
 pub fn flash_attention(request: &LoadRequest) -> llama_cpp_sys_2::llama_flash_attn_type {
@@ -137,9 +91,13 @@ pub fn model_parameters(request: &LoadRequest) -> Result<LlamaModelParams, Engin
     if let Some(layers) = request.gpu_layers.or(devices.is_empty().then_some(0)) {
         parameters = parameters.with_n_gpu_layers(layers);
     }
-    if request.cpu_moe {
+    if request.cpu_moe || request.cpu_expert_layers > 0 {
+        let layers: Vec<String> = (0..request.cpu_expert_layers).map(|layer| layer.to_string()).collect();
+        let layers = if request.cpu_moe { r"\d+".to_owned() } else { layers.join("|") };
         // The library's own pattern misses the fused `gate_up` tensors.
-        Pin::new(&mut parameters).add_cpu_buft_override(cr"\.ffn_(up|down|gate|gate_up)_(ch|)exps");
+        let pattern = CString::new(format!(r"blk\.({layers})\.ffn_(up|down|gate|gate_up)_(ch|)exps"));
+        Pin::new(&mut parameters)
+            .add_cpu_buft_override(Box::leak(pattern.unwrap_or_default().into_boxed_c_str()));
     }
     Ok(parameters)
 }
@@ -157,45 +115,20 @@ fn gpus(wanted: usize) -> Result<Vec<usize>, EngineError> {
         .map(|device| device.index)
         .take(wanted)
         .collect();
-    match probe::ACCELERATOR {
-        _ if gpus.len() == wanted => Ok(gpus),
-        None => Err(EngineError::Invalid(
-            "this GGUF worker was built without GPU support; rebuild it with the `cuda` feature, \
-             or set `devices = []` to use the CPU"
-                .into(),
-        )),
-        Some(accelerator) => Err(log::explain(
-            &format!(
-                "the model was placed on {wanted} GPUs, but {accelerator} finds {}; check the driver, \
-                 and that this account may open the devices",
-                gpus.len(),
-            ),
-            EngineError::Failed,
-        )),
-    }
-}
-
-/// What llama-cpp-2 does not tell of a model.
-struct Traits {
-    window: usize,
-    generates_text: bool,
-}
-
-impl Traits {
-    #[allow(unsafe_code)]
-    fn of(model: &LlamaModel) -> Self {
-        use llama_cpp_sys_2 as sys;
-        const _: () = assert!(size_of::<LlamaModel>() == size_of::<*const sys::llama_model>());
-        // SAFETY: `LlamaModel` is a transparent wrapper of its pointer, and these calls only read the model.
-        unsafe {
-            let model: *const sys::llama_model = std::mem::transmute_copy(model);
-            Self {
-                window: sys::llama_model_n_swa(model).max(0) as usize,
-                generates_text: sys::llama_model_has_decoder(model)
-                    && !sys::llama_model_has_encoder(model)
-                    && !sys::llama_model_is_diffusion(model)
-                    && sys::llama_vocab_type(sys::llama_model_get_vocab(model)) != sys::LLAMA_VOCAB_TYPE_NONE,
-            }
+    let problem = match kernels::accelerator() {
+        _ if gpus.len() == wanted => return Ok(gpus),
+        None => {
+            return Err(EngineError::Invalid(
+                "this GGUF worker was built without GPU support; install the CUDA package or run `make build CUDA=1`, \
+                 or set `devices = []` to use the CPU"
+                    .into(),
+            ));
         }
-    }
+        Some(_) => kernels::gpu_problem()
+            .unwrap_or_else(|| "check the driver, and that this account may open the devices".into()),
+    };
+    let found = gpus.len();
+    Err(EngineError::Failed(format!(
+        "the model was placed on {wanted} GPUs, but llama.cpp finds {found}; {problem}"
+    )))
 }

@@ -49,6 +49,12 @@ pub fn forget() {
     ERRORS.lock().clear();
 }
 
+/// An error if any was logged, for calls that say nothing else.
+pub fn check(what: &str) -> Result<(), EngineError> {
+    let is_clean = ERRORS.lock().is_empty();
+    if is_clean { Ok(()) } else { Err(explain(what, EngineError::Failed)) }
+}
+
 /// `what` failed, for the reasons logged. Unless memory ran out, the error is made by `otherwise`.
 pub fn explain(what: &str, otherwise: fn(String) -> EngineError) -> EngineError {
     let reasons = std::mem::take(&mut *ERRORS.lock()).join("; ");

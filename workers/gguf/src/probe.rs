@@ -7,21 +7,15 @@ use llama_cpp_2::model::LlamaModel;
 use llama_cpp_2::model::params::LlamaModelParams;
 use tempfile::NamedTempFile;
 
-use crate::{load, log};
-
-pub const ACCELERATOR: Option<&str> = if cfg!(feature = "cuda") {
-    Some("cuda")
-} else if cfg!(all(target_os = "macos", target_arch = "aarch64")) {
-    Some("metal")
-} else {
-    None
-};
+use crate::{kernels, load, log};
 
 pub fn probe(architecture: Option<&str>) -> Probe {
+    let accelerator = kernels::accelerator();
+    let problem = accelerator.and_then(|_| load::start().ok()).and_then(|_| kernels::gpu_problem());
     let unsupported = architecture.filter(|name| is_unknown(name) == Some(true)).map(|name| {
         format!("this build of llama.cpp does not know the architecture `{name}`; update Drover, or pick another model")
     });
-    Probe { accelerator: ACCELERATOR, unsupported }
+    Probe { accelerator, problem, unsupported }
 }
 
 /// `None` if llama.cpp could not be asked. A real load will then tell.
@@ -29,8 +23,9 @@ fn is_unknown(architecture: &str) -> Option<bool> {
     let backend = load::start().ok()?;
     let file = header_naming(architecture).ok()?;
     let parameters = LlamaModelParams::default().with_devices(&[]).ok()?.with_vocab_only(true);
+    log::forget();
     // This always fails. A known architecture gets as far as the missing sizes.
-    LlamaModel::load_from_file(&backend, file.path(), &parameters).err()?;
+    LlamaModel::load_from_file(backend, file.path(), &parameters).err()?;
     let reason = log::explain("", EngineError::Invalid).to_string();
     Some(
         ["unknown model architecture", "unsupported model architecture", "CLIP"]

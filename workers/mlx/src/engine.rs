@@ -1,6 +1,8 @@
 use drover_decoder::Decoder;
-use drover_folder::Folder;
-use drover_runtime::{Batch, Engine, EngineError, LoadRequest, Loaded, Mask, Probe, SeqId};
+use drover_folder::{Folder, Sizes};
+use drover_runtime::{
+    Batch, Block, Engine, EngineError, LoadRequest, Loaded, Mask, Plan, Probe, SeqId, process_overhead,
+};
 use mlx_rs::{Array, Device, memory, transforms};
 
 use crate::backend::{Cache, Loader, Step};
@@ -29,8 +31,13 @@ impl Engine for Mlx {
     fn probe(architecture: Option<&str>) -> Probe {
         Probe {
             accelerator: HAS_METAL.then_some("metal"),
+            problem: None,
             unsupported: architecture.and_then(drover_folder::unsupported),
         }
+    }
+
+    fn plan(request: &LoadRequest) -> std::result::Result<Plan, EngineError> {
+        Ok(plan(request)?)
     }
 
     fn load(request: &LoadRequest) -> std::result::Result<Loaded<Self>, EngineError> {
@@ -56,6 +63,18 @@ impl Engine for Mlx {
     fn fork(&mut self, from: SeqId, to: SeqId, len: usize) -> std::result::Result<(), EngineError> {
         self.caches[to] = self.caches[from].fork(len as i32)?;
         Ok(())
+    }
+
+    fn save(&mut self, block: &Block) -> std::result::Result<Vec<u8>, EngineError> {
+        Ok(self.caches[block.seq].save(block.position as i32, block.len as i32)?)
+    }
+
+    fn restore(&mut self, block: &Block, bytes: &[u8]) -> std::result::Result<(), EngineError> {
+        let heads =
+            self.decoder.stages.iter().flat_map(|stage| stage.attention()).map(|attention| attention.heads);
+        let shapes: Vec<_> =
+            heads.map(|it| [1, it.keys, block.len, it.width].map(|size| size as i32)).collect();
+        Ok(self.caches[block.seq].restore(block.position as i32, &shapes, bytes)?)
     }
 
     fn free(&mut self, seq: SeqId) {
@@ -86,6 +105,14 @@ impl Mlx {
         self.logits = logits.map(|logits| logits.to_vec_exact()).transpose()?.unwrap_or_default();
         Ok(())
     }
+}
+
+/// The GPU's memory is the system's, so it is the same on both.
+fn plan(request: &LoadRequest) -> Result<Plan> {
+    let sizes = Sizes::read(request)?;
+    let mut footprint = sizes.footprint(1.0, if sizes.model.is_full_precision() { 4.0 } else { 2.0 });
+    footprint.scratch += process_overhead(sizes.model.config.vocabulary as usize);
+    Ok(Plan { on_cpu: footprint.clone(), on_gpu: footprint, ..Plan::default() })
 }
 
 fn load(request: &LoadRequest) -> Result<Loaded<Mlx>> {
@@ -119,8 +146,11 @@ fn load(request: &LoadRequest) -> Result<Loaded<Mlx>> {
     let layers = folder.family.layers.len();
     let caches = (0..folder.limits.sequences).map(|_| Cache::new(layers)).collect();
     let vocabulary = folder.config.vocabulary as usize;
-    Ok(folder
-        .loaded(Mlx { decoder, caches, layers, pending: None, logits: Vec::new(), vocabulary }, tokenizer))
+    Ok(folder.loaded(
+        Mlx { decoder, caches, layers, pending: None, logits: Vec::new(), vocabulary },
+        "",
+        tokenizer,
+    ))
 }
 
 /// Otherwise MLX looks in the home folder of whoever built it.

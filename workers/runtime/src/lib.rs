@@ -5,17 +5,21 @@
 //!
 //! - `service`, the gRPC service, on a thread of its own;
 //! - `model`, which tokenizes it and compiles its grammar, on a pool of other threads;
-//! - `scheduler`, which batches it and manages the cache, on the engine's thread;
+//! - `scheduler`, which batches it and manages the cache and the `prompt_cache`, on the engine's thread;
 //! - `generation`, which turns each step's logits into a token and its text, and leaves them in an `outbox`.
 
+mod devices;
 mod embedding;
 mod engine;
 mod generation;
 mod grammar;
+mod load;
 mod model;
 mod outbox;
 mod process;
 mod prompt;
+mod prompt_cache;
+mod questions;
 mod scheduler;
 mod service;
 mod status;

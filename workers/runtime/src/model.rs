@@ -66,7 +66,8 @@ impl Model {
         Handshake {
             nudge_by_default,
             context: self.limits.context as u32,
-            cache_tokens: self.limits.cache_tokens as u32,
+            cache_tokens: self.limits.most_cache_tokens as u32,
+            fingerprint: String::new(),
             parallel: self.parallel as u32,
             vocabulary_size: self.vocabulary.size() as u32,
             chat_templates,

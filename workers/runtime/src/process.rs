@@ -5,17 +5,14 @@ use std::os::fd::AsFd;
 use std::os::unix::net::UnixStream;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::process::ExitCode;
-use std::sync::{Arc, mpsc};
+use std::sync::Arc;
 use std::thread;
-use std::time::Instant;
 
-use serde_json::json;
+use nix::sys::signal::{SigSet, Signal};
 use tokio::sync::oneshot;
 use tracing_subscriber::EnvFilter;
 
 use crate::engine::{Engine, EngineError};
-use crate::model::Model;
-use crate::scheduler::Scheduler;
 use crate::service::{self, Load, Ready};
 use crate::status::Gauges;
 
@@ -25,19 +22,8 @@ const MAX_PARALLEL: u32 = 256;
 /// A worker's whole `main`. The calling thread becomes the engine's.
 pub fn main<E: Engine>() -> ExitCode {
     let mut arguments = std::env::args_os().skip(1).map(|argument| argument.to_string_lossy().into_owned());
-    let answer = match arguments.next().as_deref() {
-        Some("--probe") => {
-            let probe = E::probe(arguments.next().as_deref());
-            Some(json!({ "accelerator": probe.accelerator, "unsupported": probe.unsupported }))
-        }
-        Some("--self-check") => {
-            let outcome = E::self_check();
-            let problem = outcome.as_ref().and_then(|it| it.as_ref().err()).map(EngineError::to_string);
-            Some(json!({ "ran": outcome.is_some(), "problem": problem }))
-        }
-        _ => None,
-    };
-    if let Some(answer) = answer {
+    let (flag, argument) = (arguments.next().unwrap_or_default(), arguments.next());
+    if let Some(answer) = crate::questions::answer::<E>(&flag, argument.as_deref()) {
         println!("{answer}");
         return ExitCode::SUCCESS;
     }
@@ -60,6 +46,9 @@ pub fn main<E: Engine>() -> ExitCode {
         .with_target(false)
         .without_time()
         .init();
+
+    // A file past the account's size limit is then an error, as on a full disk, and not the end of the worker.
+    let _ = SigSet::from(Signal::SIGXFSZ).thread_block();
 
     // This has a thread to itself so that it works in the middle of a load, and when the engine is stuck.
     thread::spawn(|| {
@@ -88,33 +77,17 @@ fn run<E: Engine>(load: oneshot::Receiver<Load>, gauges: &Gauges) -> Result<(), 
     if request.embeds {
         return crate::embedding::serve::<E>(Load { request, reply }, gauges);
     }
-    let started = Instant::now();
-    let loaded = match E::load(&request) {
-        Ok(loaded) => loaded,
+    match crate::load::load::<E>(&request, gauges.prompt_cache.clone()) {
+        Ok((model, scheduler, arrivals)) => {
+            let _ = reply.send(Ok(Ready::Text(Arc::new(model))));
+            scheduler.run(&arrivals, gauges)
+        }
         Err(error) => {
             tracing::error!("cannot load {}: {error}", request.path);
             let _ = reply.send(Err(error));
-            return Ok(());
+            Ok(())
         }
-    };
-    let mut limits = loaded.limits;
-    if request.speculation == Some(false) {
-        limits.draft_tokens = 0;
     }
-    let parallel = (request.parallel as usize).min(limits.sequences).min(limits.batch_tokens);
-    let (submit, arrivals) = mpsc::channel();
-    let model = Model::new(loaded.tokenizer, loaded.about, limits, parallel, submit);
-    let _ = reply.send(Ok(Ready::Text(Arc::new(model))));
-    tracing::info!(
-        context = limits.context,
-        cache_tokens = limits.cache_tokens,
-        parallel,
-        threads = request.threads,
-        "loaded {} in {:.1?}",
-        request.path,
-        started.elapsed(),
-    );
-    Scheduler::new(loaded.engine, limits, parallel, request.threads as usize).run(&arrivals, gauges)
 }
 
 /// Runs something that the worker is useless without. If it fails, so does the process, which the orchestrator sees.

@@ -10,7 +10,7 @@ use drover_proto::worker::generate_response::Kind;
 use drover_proto::worker::worker_server::{Worker, WorkerServer};
 use drover_proto::worker::{
     EmbedRequest, EmbedResponse, GenerateRequest, GenerateResponse, Handshake, LoadRequest, Prompt,
-    StatusRequest, StatusResponse, Tokens,
+    PromptCacheLimit, StatusRequest, StatusResponse, Tokens,
 };
 use futures::stream::{self, BoxStream, StreamExt};
 use parking_lot::Mutex;
@@ -92,6 +92,7 @@ impl Worker for Service {
     async fn load(&self, request: Request<LoadRequest>) -> Result<Response<Handshake>, Status> {
         let loader = self.loader.lock().take();
         let loader = loader.ok_or_else(|| Status::failed_precondition("a worker loads only one model"))?;
+        let fingerprint = crate::load::files_of(request.get_ref());
         let (reply, loaded) = oneshot::channel();
         let _ = loader.send(Load { request: request.into_inner(), reply });
         let model = match loaded.await {
@@ -104,10 +105,11 @@ impl Worker for Service {
             // The engine panicked. The process is about to log why and exit, which tells more than a status could.
             Err(_) => std::future::pending().await,
         };
-        Ok(Response::new(match model {
+        let handshake = match model {
             Ready::Text(model) => model.handshake(),
             Ready::Embeddings(intake) => intake.handshake(),
-        }))
+        };
+        Ok(Response::new(Handshake { fingerprint, ..handshake }))
     }
 
     async fn tokenize(&self, request: Request<Prompt>) -> Result<Response<Tokens>, Status> {
@@ -131,6 +133,14 @@ impl Worker for Service {
             return Err(Status::failed_precondition("no embedding model is loaded"));
         };
         Ok(Response::new(intake.clone().embed(request.into_inner())))
+    }
+
+    async fn limit_prompt_cache(
+        &self,
+        limit: Request<PromptCacheLimit>,
+    ) -> Result<Response<StatusResponse>, Status> {
+        self.gauges.prompt_cache.set_limit(limit.get_ref().bytes);
+        Ok(Response::new(self.gauges.read()))
     }
 
     async fn status(&self, _: Request<StatusRequest>) -> Result<Response<StatusResponse>, Status> {

@@ -5,8 +5,13 @@ use std::time::{Duration, Instant};
 use drover_proto::worker::StatusResponse;
 use parking_lot::Mutex;
 
+use crate::prompt_cache::Memory;
+
 #[derive(Default)]
-pub struct Gauges(Mutex<State>);
+pub struct Gauges {
+    state: Mutex<State>,
+    pub prompt_cache: Memory,
+}
 
 #[derive(Default)]
 struct State {
@@ -16,32 +21,35 @@ struct State {
 
 impl Gauges {
     pub fn read(&self) -> StatusResponse {
-        let state = self.0.lock();
+        let state = self.state.lock();
         let busy_ms = state.busy_since.map_or(0, |since| since.elapsed().as_millis() as u64);
-        StatusResponse { busy_ms, ..state.status }
+        StatusResponse { busy_ms, prompt_cache_bytes: self.prompt_cache.bytes(), ..state.status.clone() }
     }
 
     /// Publishes the load, and restarts the busy clock if there is any.
     pub fn set_load(&self, running: usize, waiting: usize) {
-        let mut state = self.0.lock();
+        let mut state = self.state.lock();
         state.busy_since = (running + waiting > 0).then(Instant::now);
         state.status.running = running as u32;
         state.status.waiting = waiting as u32;
     }
 
-    pub fn set_cache(&self, used_tokens: usize, held_tokens: usize) {
-        let status = &mut self.0.lock().status;
-        (status.cache_used_tokens, status.cache_held_tokens) = (used_tokens as u32, held_tokens as u32);
+    pub fn update(&self, change: impl FnOnce(&mut StatusResponse)) {
+        change(&mut self.state.lock().status);
+    }
+
+    pub fn count_restored(&self, tokens: usize) {
+        self.state.lock().status.restored_tokens += tokens as u64;
     }
 
     pub fn count_guesses(&self, guessed: usize, accepted: usize) {
-        let status = &mut self.0.lock().status;
+        let status = &mut self.state.lock().status;
         status.guessed_tokens += guessed as u64;
         status.accepted_guesses += accepted as u64;
     }
 
     pub fn count_step(&self, took: Duration) {
-        let status = &mut self.0.lock().status;
+        let status = &mut self.state.lock().status;
         status.steps += 1;
         status.slowest_step_ms = status.slowest_step_ms.max(took.as_millis() as u64);
     }

@@ -3,7 +3,8 @@ use std::marker::PhantomData;
 use drover_cuda::Fused;
 use drover_folder::Folder;
 use drover_runtime::{
-    Batch, Candidates, Engine, EngineError, LoadRequest, Loaded, LoadedEmbedder, Mask, Probe, SeqId,
+    Batch, Block, Candidates, Engine, EngineError, Limits, LoadRequest, Loaded, LoadedEmbedder, Mask, Plan,
+    Probe, SeqId,
 };
 
 use crate::plain::Plain;
@@ -39,11 +40,16 @@ impl<P: Platform> Engine for SafetensorsOn<P> {
 
     fn probe(architecture: Option<&str>) -> Probe {
         Probe {
-            accelerator: P::KERNELS.map(|_| "cuda"),
+            accelerator: (P::KERNELS.is_some() || crate::cuda_build().is_some()).then_some("cuda"),
+            problem: None,
             unsupported: architecture
                 .filter(|name| !encoder::runs(name))
                 .and_then(drover_folder::unsupported),
         }
+    }
+
+    fn plan(request: &LoadRequest) -> Result<Plan> {
+        Ok(crate::plan::plan(request)?)
     }
 
     fn self_check() -> Option<Result<()>> {
@@ -98,6 +104,27 @@ impl<P: Platform> Engine for SafetensorsOn<P> {
         match &mut self.0 {
             Path::Plain(plain) => Ok(plain.fork(from, to, len)?),
             Path::Fused(_) => Ok(()),
+        }
+    }
+
+    fn save(&mut self, block: &Block) -> Result<Vec<u8>> {
+        match &mut self.0 {
+            Path::Plain(plain) => Ok(plain.save(block)?),
+            Path::Fused(fused) => fused.save(block.pages),
+        }
+    }
+
+    fn restore(&mut self, block: &Block, bytes: &[u8]) -> Result<()> {
+        match &mut self.0 {
+            Path::Plain(plain) => Ok(plain.restore(block, bytes)?),
+            Path::Fused(fused) => fused.restore(block.pages, bytes),
+        }
+    }
+
+    fn grow(&mut self, limits: &Limits) -> Result<()> {
+        match &mut self.0 {
+            Path::Plain(_) => Ok(()),
+            Path::Fused(fused) => fused.grow(limits),
         }
     }
 

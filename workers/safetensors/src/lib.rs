@@ -8,9 +8,10 @@ mod engine;
 mod error;
 mod load;
 mod plain;
+mod plan;
 mod self_check;
 mod source;
 mod target;
 
 pub use engine::{Safetensors, SafetensorsOn};
-pub use target::{Nvidia, Platform, Target};
+pub use target::{Nvidia, Platform, Target, cuda_build};

@@ -1,6 +1,7 @@
 //! Chooses between the fused path and the plain one, and loads a model on it.
 
 use std::rc::Rc;
+use std::sync::Once;
 
 use drover_cuda::Fused;
 use drover_cuda::driver::{Context, Gpu};
@@ -40,7 +41,7 @@ pub fn as_requested<P: Platform>(request: &LoadRequest) -> Result<Loaded<Safeten
         fused.limit_vocabulary(tokenizer.size());
         folder.limits.forks = Fused::FORKS;
     }
-    let mut loaded = folder.loaded(path.into(), tokenizer);
+    let mut loaded = loaded(folder, path, tokenizer);
     loaded.about.warnings.extend(warning);
     Ok(loaded)
 }
@@ -48,7 +49,15 @@ pub fn as_requested<P: Platform>(request: &LoadRequest) -> Result<Loaded<Safeten
 pub fn on_target<E: From<Path>>(folder: Folder, target: &Target) -> Result<Loaded<E>> {
     prepare(&folder)?;
     let (tokenizer, path) = with_tokenizer(&folder, || plain(&folder, target))?;
-    Ok(folder.loaded(path.into(), tokenizer))
+    Ok(loaded(folder, path, tokenizer))
+}
+
+fn loaded<E: From<Path>>(folder: Folder, path: Path, tokenizer: FolderTokenizer) -> Loaded<E> {
+    let layout = match &path {
+        Path::Plain(plain) => plain.dtype.as_str(),
+        Path::Fused(_) => "pages",
+    };
+    folder.loaded(path.into(), layout, tokenizer)
 }
 
 /// The GPUs with the kernels on them, or why this model must take the plain path there.
@@ -110,8 +119,9 @@ fn prepare(folder: &Folder) -> Result<()> {
 /// The variable is the only way to tell candle how far to split its work. Call this before CUDA starts.
 #[allow(unsafe_code)]
 pub fn tell_candle(threads: usize) {
+    static ONCE: Once = Once::new();
     // SAFETY: Rust's own readers of the environment take a lock, and no C library is running yet.
-    unsafe { std::env::set_var("RAYON_NUM_THREADS", threads.to_string()) };
+    ONCE.call_once(|| unsafe { std::env::set_var("RAYON_NUM_THREADS", threads.to_string()) });
 }
 
 pub fn thread_pool(threads: usize) -> Result<ThreadPool> {

@@ -1,5 +1,7 @@
 //! Where a model runs, and in what numbers.
 
+use std::path::PathBuf;
+
 use candle_core::{DType, Device};
 use drover_cuda::driver::Context;
 use drover_runtime::LoadRequest;
@@ -25,6 +27,12 @@ impl Platform for Nvidia {
     fn plain_device(index: usize) -> candle_core::Result<Device> {
         Device::new_cuda(index)
     }
+}
+
+/// The CUDA build beside this program. candle links to the driver, so one program cannot serve with and without it.
+pub fn cuda_build() -> Option<PathBuf> {
+    Some(std::env::current_exe().ok()?.with_file_name("drover-worker-safetensors-cuda"))
+        .filter(|it| it.is_file())
 }
 
 /// For the plain path.

@@ -56,10 +56,8 @@ impl Findings {
             self.add(Verdict::Ok, format!("GPU {index}"), format!("{} free ({uuid})", BinaryBytes(*free)));
         }
         if let (Err(problem), false) = (&survey.gpus, cfg!(target_os = "macos")) {
-            let expected = std::path::Path::new("/proc/driver/nvidia").exists()
-                || survey.workers.iter().any(|(_, built_for)| *built_for == Ok("cuda"));
             self.add(
-                if expected { Verdict::Failed } else { Verdict::Ok },
+                if survey.lacks_gpus { Verdict::Ok } else { Verdict::Failed },
                 "GPUs",
                 format!("none, because {problem}"),
             );
@@ -159,15 +157,17 @@ mod tests {
 
     #[test]
     fn a_gpu_that_the_workers_cannot_use_is_a_failure() {
-        let failures = |built_for, gpus| {
+        let failures = |built_for, gpus: Result<_, String>| {
+            let lacks_gpus = gpus.as_ref().is_err_and(|problem| problem == "no GPU");
             let workers = vec![(serde_json::from_value("gguf".into()).unwrap(), Ok(built_for))];
             let mut findings = Findings::default();
-            findings.hardware(&Survey { workers, fused_kernels: None, free_memory: 1, gpus });
+            findings.hardware(&Survey { workers, fused_kernels: None, free_memory: 1, lacks_gpus, gpus });
             findings.0.retain(|(verdict, _)| *verdict == Verdict::Failed);
             findings.0.into_iter().map(|(_, text)| text).collect::<String>()
         };
         let gpu = || Ok(vec![("GPU-a".to_owned(), 1)]);
         assert_eq!(failures("cuda", gpu()), "");
+        assert_eq!(failures("cuda", Err("no GPU".into())), "");
         assert!(failures("cpu", gpu()).contains("gguf worker: cannot use the GPU"));
         assert_eq!(
             failures("cuda", Err("no driver".into())).contains("no driver"),

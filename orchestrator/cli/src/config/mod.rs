@@ -116,14 +116,21 @@ impl Config {
     }
 
     fn resolve(&mut self, paths: &Paths) -> Result<()> {
+        let sources: BTreeMap<String, Source> =
+            self.models.iter().map(|(name, model)| (name.clone(), model.source.clone())).collect();
         for model in self.models.values_mut() {
-            // `models/small` reads like a name on the hub, but a folder beside the config wins.
-            model.source = match &model.source {
-                Source::Path(path) => Source::Path(paths.resolve(path)?),
-                Source::Hub(name) => {
-                    paths.existing(&name.to_string()).map_or_else(|| model.source.clone(), Source::Path)
-                }
-            };
+            // A draft may be another of the config's models.
+            model.draft =
+                model.draft.take().map(|draft| sources.get(&draft.to_string()).cloned().unwrap_or(draft));
+            for source in std::iter::once(&mut model.source).chain(&mut model.draft) {
+                // `models/small` reads like a name on the hub, but a folder beside the config wins.
+                *source = match &*source {
+                    Source::Path(path) => Source::Path(paths.resolve(path)?),
+                    Source::Hub(name) => {
+                        paths.existing(&name.to_string()).map_or_else(|| source.clone(), Source::Path)
+                    }
+                };
+            }
         }
         if let Some(name) = self.default_model.as_mut().filter(|name| !self.models.contains_key(*name)) {
             *name = paths.model(name)?;

@@ -92,17 +92,25 @@ impl Entry {
             return Ok(spec);
         }
         let entry = Arc::clone(self);
-        let path = crate::blocking(move || entry.path()).await??;
-        let spec = Spec::read(self.identity.id, &self.name, &self.config, path, &self.shelf.workers).await?;
+        let paths = crate::blocking(move || Ok((entry.path()?, entry.draft_path()?))).await.flatten()?;
+        let spec = Spec::read(self.identity.id, &self.name, &self.config, paths, &self.shelf.workers).await?;
         Ok(Arc::clone(&self.spec.lock().insert((epoch, Arc::new(spec))).1))
     }
 
     /// Reads the disk.
     pub fn path(&self) -> Result<PathBuf, Error> {
-        match &self.config.source {
+        self.locate(&self.config.source, &self.name)
+    }
+
+    fn draft_path(&self) -> Result<Option<PathBuf>, Error> {
+        self.config.draft.as_ref().map(|draft| self.locate(draft, &draft.to_string())).transpose()
+    }
+
+    fn locate(&self, source: &Source, name: &str) -> Result<PathBuf, Error> {
+        match source {
             Source::Path(path) => Ok(path.clone()),
-            Source::Hub(name) => {
-                self.shelf.hub.cached(name).map(|(_, path)| path).ok_or_else(|| not_downloaded(&self.name))
+            Source::Hub(wanted) => {
+                self.shelf.hub.cached(wanted).map(|(_, path)| path).ok_or_else(|| not_downloaded(name))
             }
         }
     }

@@ -8,9 +8,10 @@ use drover_proto::worker::{self as wire, embed_response};
 use tonic::Status;
 
 use super::Interruption;
-use super::tries::Tries;
+use super::tries::{Tries, require_same_weights};
 use crate::catalog::{Catalog, Entry};
 use crate::pool::{Lease, Pool, Want};
+use crate::worker::Worker;
 
 /// As on OpenAI, whose clients split their work to fit.
 const MAX_INPUTS: usize = 2048;
@@ -67,9 +68,12 @@ pub(crate) async fn embed(
 ) -> Result<Embeddings, Error> {
     check(&request.inputs)?;
     let entry = find(catalog, &request.model).await?;
-    let (mut vectors, mut tries, mut resumed) = (Vec::new(), Tries::default(), false);
+    let (mut vectors, mut tries, mut died) = (Vec::new(), Tries::default(), None::<Arc<Worker>>);
     while vectors.len() < request.inputs.len() {
-        let lease = pool.lease(&entry, Want { resumed, ..Want::new(tries.need()) }).await?;
+        let lease = pool.lease(&entry, Want { resumed: died.is_some(), ..Want::new(tries.need()) }).await?;
+        if let Some(died) = died.replace(Arc::clone(&lease.worker)) {
+            require_same_weights(&died, &lease.worker, &entry.name)?;
+        }
         match attempt(&lease, &request, &mut vectors, &mut tries).await {
             Ok(()) => {}
             Err(Interruption::Refused(error)) => return Err(error),
@@ -77,14 +81,13 @@ pub(crate) async fn embed(
                 drop(tries.after_failure(lease, &entry.name, &status).await?)
             }
         }
-        resumed = true;
     }
     Ok(Embeddings { model: entry.name.clone(), vectors })
 }
 
 /// Refuses a turn on an embedding model without loading it.
 pub(super) async fn require_text_model(entry: &Arc<Entry>) -> Result<(), Error> {
-    if entry.spec().await?.shape.embeds {
+    if entry.spec().await?.embeds {
         let message = format!("model '{}' is an embedding model, so it cannot write text", entry.name);
         return Err(Error::invalid("model", message)
             .hint("name a chat model, or send this one to /v1/embeddings or gRPC `Embed`"));
@@ -140,7 +143,7 @@ async fn find(catalog: &Catalog, name: &str) -> Result<Arc<Entry>, Error> {
     let unknown =
         || Error { kind: ErrorKind::NotFound, ..invalid(format!("there is no model named {name:?}")) };
     let entry = found?.ok_or_else(unknown)?;
-    if !entry.spec().await?.shape.embeds {
+    if !entry.spec().await?.embeds {
         return Err(invalid(format!("model '{}' writes text, and is not an embedding model", entry.name)));
     }
     Ok(entry)

@@ -65,9 +65,11 @@ impl Generation {
                 Err(Interruption::Refused(error)) => return Err(error),
                 Err(Interruption::Failed(status)) => status,
             };
+            let died = Arc::clone(&lease.worker);
             let reason = self.tries.after_failure(lease, &self.entry.name, &status).await?;
             tracing::info!(model = self.entry.name, "resuming, because {reason}");
             lease = self.pool.lease(&self.entry, want(self.tries.need(), true)).await?;
+            tries::require_same_weights(&died, &lease.worker, &self.entry.name)?;
             if self.started {
                 self.send(Delta::WorkerRestarted { reason });
             }

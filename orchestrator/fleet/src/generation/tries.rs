@@ -8,6 +8,7 @@ use tonic::Status;
 
 use crate::pool::Lease;
 use crate::schedule::Need;
+use crate::worker::Worker;
 
 /// Deaths in a row without a new token: so many to run alone, and then so many more to fail.
 const FRUITLESS_TO_ISOLATE: u32 = 2;
@@ -50,7 +51,7 @@ impl Tries {
         let Some(death) = lease.worker.died(status).await else {
             return Err(super::worker_error(model, status));
         };
-        lease.worker_died();
+        lease.worker_died(&death).await;
         self.total += 1;
         self.fruitless += u32::from(!std::mem::take(&mut self.progressed));
         if self.fruitless < FRUITLESS_TO_FAIL && self.total < TOTAL_TO_FAIL {
@@ -64,4 +65,15 @@ impl Tries {
         Err(Error::new(ErrorKind::WorkerDied, message)
             .hint("change the request, or lower the model's `context` if the worker ran out of memory"))
     }
+}
+
+/// One model's tokens or vectors mean nothing to another.
+pub(super) fn require_same_weights(died: &Worker, next: &Worker, model: &str) -> Result<(), Error> {
+    if died.handshake.fingerprint == next.handshake.fingerprint {
+        return Ok(());
+    }
+    let message =
+        format!("the worker of model '{model}' died, and its files have changed since this answer began");
+    Err(Error::new(ErrorKind::WorkerDied, message)
+        .hint("send the request again, to have the new model answer it"))
 }

@@ -1,68 +1,91 @@
-//! NVIDIA GPUs, through NVML.
+//! NVIDIA GPUs. A worker's CUDA says which there are, and NVML how much of each is free.
 
 use std::collections::HashMap;
+use std::fs;
+use std::path::Path;
 
-use nvml_wrapper::Nvml;
 use nvml_wrapper::enums::device::UsedGpuMemory;
 use nvml_wrapper::error::NvmlError;
+use nvml_wrapper::{Device, Nvml};
 use parking_lot::Mutex;
+
+use super::WorkerDevice;
 
 /// Kept because starting NVML is slow, and dropped on failure because a driver can come up late.
 static NVML: Mutex<Option<Nvml>> = Mutex::new(None);
 
-#[derive(Clone, Debug)]
+/// What NVML cannot tell, as of unified memory, is zero.
+#[derive(Clone, Debug, Default)]
 pub(super) struct Reading {
     pub uuid: String,
     pub total: u64,
     pub free: u64,
+    pub unified: bool,
     pub processes: HashMap<u32, u64>,
 }
 
-/// The GPUs that `CUDA_VISIBLE_DEVICES` leaves, in its order.
-pub(super) fn read() -> Result<Vec<Reading>, String> {
+/// The GPUs in `nvidia-smi`'s order, or in that of `CUDA_VISIBLE_DEVICES`. `cuda` is empty until a worker has looked.
+pub(super) fn read(cuda: &[WorkerDevice]) -> Result<Vec<Reading>, String> {
     let mut kept = NVML.lock();
     let nvml = kept.take().map_or_else(Nvml::init, Ok).map_err(explain)?;
-    let all = read_all(&nvml).map_err(explain)?;
+    let count = nvml.device_count().map_err(explain)?;
+    // One that has fallen off the bus does not take the others with it.
+    let all: Vec<Reading> =
+        (0..count).filter_map(|index| reading(&nvml.device_by_index(index).ok()?)).collect();
+    let instance = |uuid: &str| reading(&nvml.device_by_uuid(uuid).ok()?);
+    let gpus = merge(all, cuda, std::env::var_os("CUDA_VISIBLE_DEVICES").is_some(), instance);
     *kept = Some(nvml);
-    Ok(match std::env::var("CUDA_VISIBLE_DEVICES") {
-        Ok(list) => visible(&all, &list),
-        Err(_) => all,
-    })
+    Ok(gpus)
 }
 
-fn read_all(nvml: &Nvml) -> Result<Vec<Reading>, NvmlError> {
-    let read = |index| {
-        let device = nvml.device_by_index(index)?;
-        let memory = device.memory_info()?;
-        let processes = device.running_compute_processes().unwrap_or_default().into_iter();
-        let processes = processes.filter_map(|process| match process.used_gpu_memory {
-            UsedGpuMemory::Used(bytes) => Some((process.pid, bytes)),
-            UsedGpuMemory::Unavailable => None,
-        });
-        Ok(Reading {
-            uuid: device.uuid()?,
-            total: memory.total,
-            free: memory.free,
-            processes: processes.collect(),
-        })
+/// Whether the machine has neither NVIDIA's driver nor a display controller of theirs.
+pub(super) fn are_absent() -> bool {
+    let is_nvidia_gpu = |device: fs::DirEntry| {
+        let has =
+            |name, start| fs::read_to_string(device.path().join(name)).is_ok_and(|it| it.starts_with(start));
+        has("vendor", "0x10de") && has("class", "0x03")
     };
-    (0..nvml.device_count()?).map(read).collect()
+    !Path::new("/proc/driver/nvidia").exists()
+        && !fs::read_dir("/sys/bus/pci/devices").into_iter().flatten().flatten().any(is_nvidia_gpu)
 }
 
-/// As in CUDA, an entry is an index or the start of a UUID, and the first bad one ends the list.
-fn visible(all: &[Reading], list: &str) -> Vec<Reading> {
-    let mut chosen: Vec<Reading> = Vec::new();
-    for entry in list.split(',').map(str::trim) {
-        let found = match entry.parse::<usize>() {
-            Ok(index) => all.get(index),
-            Err(_) => all.iter().find(|gpu| entry.starts_with("GPU-") && gpu.uuid.starts_with(entry)),
-        };
-        match found {
-            Some(gpu) if chosen.iter().all(|earlier| earlier.uuid != gpu.uuid) => chosen.push(gpu.clone()),
-            _ => break,
-        }
+fn reading(device: &Device) -> Option<Reading> {
+    let (total, free) = device.memory_info().map_or((0, 0), |memory| (memory.total, memory.free));
+    let processes = device.running_compute_processes().unwrap_or_default().into_iter();
+    let processes = processes.filter_map(|process| match process.used_gpu_memory {
+        UsedGpuMemory::Used(bytes) => Some((process.pid, bytes)),
+        UsedGpuMemory::Unavailable => None,
+    });
+    Some(Reading { uuid: device.uuid().ok()?, total, free, unified: false, processes: processes.collect() })
+}
+
+/// `instance` reads a MIG instance, which NVML does not list.
+fn merge(
+    all: Vec<Reading>,
+    cuda: &[WorkerDevice],
+    is_chosen: bool,
+    instance: impl Fn(&str) -> Option<Reading>,
+) -> Vec<Reading> {
+    if cuda.is_empty() {
+        // Only CUDA knows what the numbers in that variable mean.
+        return if is_chosen { Vec::new() } else { all };
     }
-    chosen
+    let find = |device: &WorkerDevice| {
+        let [whole, part] =
+            ["GPU", "MIG"].map(|kind| format!("{kind}-{}", device.uuid.as_deref().unwrap_or_default()));
+        let index = all.iter().position(|gpu| gpu.uuid == whole);
+        let reading = index.map(|index| all[index].clone()).or_else(|| instance(&part));
+        let mut reading = reading.unwrap_or_else(|| Reading { uuid: part, ..Reading::default() });
+        if reading.total == 0 {
+            (reading.total, reading.free) = (device.memory_bytes, device.memory_bytes);
+        }
+        (index.unwrap_or(usize::MAX), Reading { unified: device.unified, ..reading })
+    };
+    let mut gpus: Vec<(usize, Reading)> = cuda.iter().map(find).collect();
+    if !is_chosen {
+        gpus.sort_by_key(|(index, _)| *index);
+    }
+    gpus.into_iter().map(|(_, reading)| reading).collect()
 }
 
 fn explain(error: NvmlError) -> String {
@@ -81,21 +104,32 @@ fn explain(error: NvmlError) -> String {
 mod tests {
     use super::*;
 
+    fn merged(nvml: &[(&str, u64)], cuda: &[&str], is_chosen: bool) -> Vec<String> {
+        let gpu =
+            |uuid: &str, free| Reading { uuid: uuid.into(), total: 2 * free, free, ..Reading::default() };
+        let device =
+            |uuid: &&str| WorkerDevice { uuid: Some(uuid.to_string()), memory_bytes: 99, unified: false };
+        let all = nvml.iter().map(|(uuid, free)| gpu(uuid, *free)).collect();
+        let instance = |uuid: &str| (uuid == "MIG-x").then(|| gpu(uuid, 7));
+        let gpus = merge(all, &cuda.iter().map(device).collect::<Vec<_>>(), is_chosen, instance);
+        gpus.iter().map(|gpu| format!("{} {}", gpu.uuid, gpu.free)).collect()
+    }
+
     #[test]
-    fn visible_devices_follow_cudas_rules() {
-        let gpu = |uuid: &str| Reading { uuid: uuid.into(), total: 1, free: 1, processes: HashMap::new() };
-        let all = [gpu("GPU-aa"), gpu("GPU-bb"), gpu("GPU-cc")];
-        for (list, expected) in [
-            ("2, 0", &["GPU-cc", "GPU-aa"][..]),
-            ("GPU-b,0", &["GPU-bb", "GPU-aa"]),
-            ("0,7,1", &["GPU-aa"]),
-            ("1,1", &["GPU-bb"]),
-            ("-1", &[]),
-            ("", &[]),
-        ] {
-            let found: Vec<_> = visible(&all, list).into_iter().map(|gpu| gpu.uuid).collect();
-            assert_eq!(found, expected, "{list:?}");
-        }
+    fn cuda_says_which_gpus_there_are_and_nvml_numbers_them() {
+        let two = [("GPU-a", 1), ("GPU-b", 2)];
+        assert_eq!(merged(&two, &["b", "a"], false), ["GPU-a 1", "GPU-b 2"]);
+        assert_eq!(merged(&two, &["b", "a"], true), ["GPU-b 2", "GPU-a 1"]);
+        // CUDA puts the faster GPU first, so this is what `CUDA_VISIBLE_DEVICES=0` leaves.
+        assert_eq!(merged(&two, &["b"], true), ["GPU-b 2"]);
+        assert_eq!(merged(&two, &[], false).len(), 2);
+        assert!(merged(&two, &[], true).is_empty());
+    }
+
+    #[test]
+    fn a_gpu_whose_memory_nvml_cannot_read_is_still_used() {
+        assert_eq!(merged(&[("GPU-a", 0), ("GPU-b", 2)], &["a", "b"], false), ["GPU-a 99", "GPU-b 2"]);
+        assert_eq!(merged(&[("GPU-a", 0)], &["x", "y"], false), ["MIG-x 7", "MIG-y 99"]);
     }
 
     #[test]

@@ -23,7 +23,7 @@ pub(super) fn capacity(ours: u64) -> u64 {
     let mut system = System::new();
     system.refresh_memory();
     if cfg!(target_os = "macos") {
-        // macOS compresses and swaps idle programs freely, but lets Metal wire only part of the memory.
+        // About Metal's budget, for as long as no worker has asked it.
         return system.total_memory() / 4 * 3;
     }
     let groups = fs::read_to_string("/proc/self/cgroup").unwrap_or_default();

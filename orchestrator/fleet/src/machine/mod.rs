@@ -25,6 +25,8 @@ pub(crate) struct Machine {
     pub gpus: Vec<Gpu>,
     /// Why no GPU could be read.
     pub gpu_problem: Option<String>,
+    /// There is no sign of an NVIDIA GPU or its driver, so nobody expects one to be used.
+    pub lacks_gpus: bool,
     /// What each of our workers was seen to hold, by process id.
     pub seen: HashMap<u32, Shares>,
 }
@@ -33,6 +35,17 @@ pub(crate) struct Machine {
 pub(crate) struct Gpu {
     pub uuid: String,
     pub capacity: u64,
+    /// Its memory is the system's.
+    pub unified: bool,
+}
+
+/// A GPU as a worker's driver lists it.
+#[derive(Clone, Debug, PartialEq, Eq, serde::Deserialize)]
+pub(crate) struct WorkerDevice {
+    /// CUDA's, without a prefix.
+    pub uuid: Option<String>,
+    pub memory_bytes: u64,
+    pub unified: bool,
 }
 
 /// One of our own processes.
@@ -45,7 +58,7 @@ pub(crate) struct Tenant {
 
 impl Machine {
     /// Blocks while it asks the driver.
-    pub fn read(tenants: &[Tenant], memory_limit: Option<u64>) -> Self {
+    pub fn read(tenants: &[Tenant], devices: &[WorkerDevice], memory_limit: Option<u64>) -> Self {
         let mut machine = Self::default();
         let mut unreclaimable = 0u64;
         for tenant in tenants {
@@ -54,11 +67,15 @@ impl Machine {
                 machine.seen.insert(tenant.pid, vec![(Device::Host, held.resident)]);
             }
         }
-        machine.host = host::capacity(unreclaimable).min(memory_limit.unwrap_or(u64::MAX));
-        match gpus::read() {
+        // macOS compresses and swaps idle programs freely, but lets Metal use only part of the memory.
+        let metal = devices.iter().find(|device| device.unified && device.uuid.is_none());
+        let capacity = metal.map_or_else(|| host::capacity(unreclaimable), |metal| metal.memory_bytes);
+        machine.host = capacity;
+        match gpus::read(devices) {
             Ok(readings) => machine.add_gpus(readings, tenants),
-            Err(problem) => machine.gpu_problem = Some(problem),
+            Err(problem) => (machine.gpu_problem, machine.lacks_gpus) = (Some(problem), gpus::are_absent()),
         }
+        machine.host = machine.host.min(memory_limit.unwrap_or(u64::MAX));
         machine
     }
 
@@ -68,10 +85,16 @@ impl Machine {
             let mut capacity = reading.free;
             for tenant in tenants {
                 let seen = reading.processes.get(&tenant.pid).copied();
-                self.seen.entry(tenant.pid).or_default().extend(seen.map(|bytes| (device, bytes)));
+                let shares = self.seen.entry(tenant.pid).or_default();
+                match shares.first_mut() {
+                    Some((Device::Host, bytes)) if reading.unified => *bytes += seen.unwrap_or(0),
+                    _ => shares.extend(seen.map(|bytes| (device, bytes))),
+                }
+                self.host += seen.filter(|_| reading.unified).unwrap_or(0);
                 capacity = capacity.saturating_add(seen.unwrap_or_else(|| share(&tenant.assumed, device)));
             }
-            self.gpus.push(Gpu { uuid: reading.uuid, capacity: capacity.min(reading.total) });
+            let capacity = if reading.unified { self.host } else { capacity.min(reading.total) };
+            self.gpus.push(Gpu { uuid: reading.uuid, capacity, unified: reading.unified });
         }
     }
 }
@@ -97,7 +120,7 @@ mod tests {
         let processes = [(1, 30), (777, 40)].into();
         let mut machine = Machine::default();
         machine.add_gpus(
-            vec![gpus::Reading { uuid: "GPU-a".into(), total: 100, free: 25, processes }],
+            vec![gpus::Reading { uuid: "GPU-a".into(), total: 100, free: 25, unified: false, processes }],
             &tenants,
         );
         assert_eq!(machine.gpus[0].capacity, 25 + 30 + 5);

@@ -2,26 +2,28 @@
 
 use std::cmp::Reverse;
 
-use drover_chat::{Error, ErrorKind};
-use drover_shared::{Estimate, Format, Settings};
+use drover_chat::Error;
+use drover_shared::{Footprint, Size, sum};
 
+use super::devices::{self, Unified};
 use super::{Demand, Resident};
 use crate::machine::{Device, Machine, Shares, share};
-use crate::spec::Accelerator;
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(super) struct Size {
-    pub context: u32,
-    pub cache_tokens: u32,
-    pub parallel: u32,
-    pub batch_tokens: u32,
-}
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(super) struct Layout {
     /// Each GPU's index and layers, in the order of the layers. The last also holds the output head.
     pub gpus: Vec<(usize, u32)>,
+    /// The first layers, which are on the CPU whole.
     pub cpu_layers: u32,
+    /// The first layers, whose experts are on the CPU.
+    pub cpu_expert_layers: u32,
+}
+
+/// A layer's bytes with its cache: on its own device, and for experts in system memory.
+#[derive(Clone, Copy)]
+struct LayerBytes {
+    own: u64,
+    experts: u64,
 }
 
 /// Free bytes on each device.
@@ -46,8 +48,9 @@ impl Room {
 
 pub(super) struct Planner<'a> {
     pub demand: &'a Demand<'a>,
-    /// The GPUs that the model may use.
+    /// The GPUs with memory of their own that the model may use.
     pub gpus: Vec<usize>,
+    pub unified: Option<Unified>,
     /// How many of its replicas each GPU already holds.
     replicas: Vec<usize>,
 }
@@ -59,166 +62,131 @@ impl<'a> Planner<'a> {
         };
         let replicas =
             (0..machine.gpus.len()).map(|index| residents.iter().filter(|r| holds(index, r)).count());
-        Ok(Self { demand, gpus: allowed_gpus(demand, machine)?, replicas: replicas.collect() })
+        let (gpus, unified) = devices::allowed(demand.spec, machine)?;
+        Ok(Self { demand, gpus, unified, replicas: replicas.collect() })
     }
 
-    pub fn estimate(&self, size: Size, on_gpu: bool) -> Estimate {
-        let (spec, config) = (self.demand.spec, &self.demand.spec.config);
-        let mut estimate = spec.shape.estimate(&Settings {
-            cache_tokens: size.cache_tokens,
-            parallel: size.parallel,
-            batch_tokens: size.batch_tokens,
-            cache_type: config.cache_type.unwrap_or_default(),
-            cpu_moe: config.cpu_moe,
-            on_gpu,
-        });
-        estimate.layer_weights = estimate.layer_weights.saturating_add(self.demand.correction);
-        estimate
+    pub fn footprint(&self, on_gpu: bool) -> &Footprint {
+        let plan = &self.demand.spec.plan;
+        if on_gpu { &plan.on_gpu } else { &plan.on_cpu }
     }
 
-    /// With `offload`, layers that fit on no GPU stay on the CPU.
+    /// With `offload`, what fits on no GPU stays on the CPU: experts first, since a token uses few of them.
     pub fn fit(&self, room: &Room, size: Size, offload: bool) -> Option<Layout> {
-        let estimate = self.estimate(size, true);
-        let config = &self.demand.spec.config;
-        let wanted = config.gpu_layers.unwrap_or(u32::MAX).min(estimate.layers);
-        let on_gpus = |layers: u32| {
+        let (config, weights) = (&self.demand.spec.config, &self.footprint(true).weights);
+        let count = weights.layers.len() as u32;
+        let on_gpus = |layers: u32, cpu_expert_layers: u32| {
+            let bytes = self.layer_bytes(size, cpu_expert_layers);
             let gpus = match &config.tensor_split {
                 _ if layers == 0 => Vec::new(),
                 Some(split) => self.split_as_told(layers, split),
-                None => self.split_by_room(room, &estimate, layers)?,
+                None => self.split_by_room(room, size, &bytes[(count - layers) as usize..])?,
             };
-            let layout = Layout { gpus, cpu_layers: estimate.layers - layers };
+            let layout = Layout { gpus, cpu_layers: count - layers, cpu_expert_layers };
             self.shares(&layout, size)
                 .iter()
                 .all(|(device, bytes)| *bytes <= room.on(*device))
                 .then_some(layout)
         };
+        let wanted = config.gpu_layers.unwrap_or(u32::MAX).min(count);
+        let (least, most) =
+            (if config.cpu_moe { count } else { 0 }, if weights.has_experts() { count } else { 0 });
         if self.gpus.is_empty() {
-            on_gpus(0)
+            on_gpus(0, 0)
         } else if offload {
-            (0..=wanted).rev().find_map(on_gpus)
+            let fewer_layers = || (0..=wanted).rev().find_map(|layers| on_gpus(layers, most));
+            (least..most).find_map(|experts| on_gpus(wanted, experts)).or_else(fewer_layers)
         } else {
-            on_gpus(wanted)
+            on_gpus(wanted, least)
         }
     }
 
     pub fn shares(&self, layout: &Layout, size: Size) -> Shares {
-        let on_host = self.estimate(size, false);
-        let Some((last, _)) = layout.gpus.last() else { return vec![(Device::Host, on_host.total())] };
-        let estimate = self.estimate(size, true);
-        let gpus = layout.gpus.iter().map(|(index, layers)| {
-            (
-                Device::Gpu(*index),
-                layer_bytes(&estimate, *layers).saturating_add(fixed(&estimate, index == last)),
-            )
-        });
-        let host = layer_bytes(&estimate, layout.cpu_layers)
-            .saturating_add(estimate.host_weights)
-            .saturating_add(on_host.overhead);
-        gpus.chain([(Device::Host, host)]).collect()
+        let (on_cpu, on_gpu) = (self.footprint(false), self.footprint(true));
+        let Some((last, _)) = layout.gpus.last() else {
+            let parts = [on_cpu.weights.total(), on_cpu.cache_bytes(size), on_cpu.scratch.at(size)];
+            return vec![(Device::Host, sum(parts).saturating_add(self.demand.correction))];
+        };
+        let bytes = self.layer_bytes(size, layout.cpu_expert_layers);
+        let mut layers = bytes.iter().map(|layer| layer.own);
+        let mut take = |count: u32| sum(layers.by_ref().take(count as usize));
+        let experts = sum(bytes.iter().map(|layer| layer.experts));
+        let host = sum([take(layout.cpu_layers), experts, on_gpu.weights.input, on_cpu.scratch.at(size)]);
+        let gpu = |&(index, count): &(usize, u32)| {
+            (Device::Gpu(index), sum([take(count), self.fixed(size, index == *last)]))
+        };
+        layout.gpus.iter().map(gpu).chain([(Device::Host, host)]).collect()
+    }
+
+    fn layer_bytes(&self, size: Size, cpu_expert_layers: u32) -> Vec<LayerBytes> {
+        let footprint = self.footprint(true);
+        let spread = sum([footprint.cache_bytes(size), self.demand.correction]);
+        let each = spread.div_ceil(footprint.weights.layers.len().max(1) as u64);
+        let bytes = |(index, layer): (u32, &drover_shared::LayerWeights)| {
+            let experts = if index < cpu_expert_layers { layer.experts.min(layer.bytes) } else { 0 };
+            LayerBytes { own: sum([layer.bytes - experts, each]), experts }
+        };
+        (0..).zip(&footprint.weights.layers).map(bytes).collect()
+    }
+
+    /// What a GPU holds apart from its layers.
+    fn fixed(&self, size: Size, is_last: bool) -> u64 {
+        let footprint = self.footprint(true);
+        sum([footprint.scratch.at(size), if is_last { footprint.weights.output } else { 0 }])
     }
 
     /// One GPU if any will do, else the fewest.
-    fn split_by_room(&self, room: &Room, estimate: &Estimate, layers: u32) -> Option<Vec<(usize, u32)>> {
+    fn split_by_room(&self, room: &Room, size: Size, layers: &[LayerBytes]) -> Option<Vec<(usize, u32)>> {
         let free = |index: usize| room.on(Device::Gpu(index));
-        let need = layer_bytes(estimate, layers).saturating_add(fixed(estimate, true));
+        let total = sum(layers.iter().map(|layer| layer.own));
         let replicas = |index: usize| self.replicas.get(index).copied().unwrap_or(0);
-        let single = self.gpus.iter().filter(|index| need <= free(**index));
+        let single = self.gpus.iter().filter(|index| sum([total, self.fixed(size, true)]) <= free(**index));
         if let Some(index) = single.min_by_key(|index| (replicas(**index), Reverse(free(**index)))) {
-            return Some(vec![(*index, layers)]);
+            return Some(vec![(*index, layers.len() as u32)]);
         }
 
         let mut by_room = self.gpus.clone();
         by_room.sort_by_key(|index| Reverse(free(*index)));
-        let each = layer_bytes(estimate, 1).max(1);
         let mut capacities: Vec<(usize, u64)> = Vec::new();
         for index in by_room {
-            let capacity = free(index).checked_sub(fixed(estimate, capacities.is_empty()))? / each;
-            capacities.push((index, capacity.min(layers.into())));
-            if capacities.iter().map(|(_, capacity)| capacity).sum::<u64>() >= layers.into() {
-                // The roomiest goes last, because it takes the output head.
-                capacities.reverse();
-                return Some(divide(layers, capacities.iter().map(|(index, room)| (*index, *room as f64))));
+            capacities.push((index, free(index).checked_sub(self.fixed(size, capacities.is_empty()))?));
+            // Each is about as full as the others, so that each has room for the cache to grow.
+            let even = total as f64 / sum(capacities.iter().map(|(_, capacity)| *capacity)) as f64;
+            if let Some(split) = [even, 1.0].into_iter().find_map(|part| fill(&capacities, part, layers)) {
+                return Some(split);
             }
         }
         None
     }
 
+    /// Deals out layers in proportion to the shares.
     fn split_as_told(&self, layers: u32, split: &[f32]) -> Vec<(usize, u32)> {
-        let weights = self.gpus.iter().copied().zip(split.iter().map(|weight| f64::from(*weight)));
-        divide(layers, weights)
-    }
-
-    /// Why a model runs on the CPU, when the user may have expected a GPU.
-    pub fn why_on_cpu(&self, machine: &Machine) -> Option<String> {
-        let spec = self.demand.spec;
-        let cause = match (spec.accelerator, machine.gpus.is_empty()) {
-            _ if !spec.wants_gpu() => return None,
-            (Some(Accelerator::Cuda), true) => no_gpu(machine),
-            (None, false) => no_cuda(spec.format),
-            _ => return None,
+        let total: f64 = split.iter().copied().map(f64::from).sum();
+        let (mut so_far, mut dealt) = (0.0, 0);
+        let deal = |(&index, &share): (&usize, &f32)| {
+            so_far += f64::from(share);
+            let count = ((so_far / total * f64::from(layers)).round() as u32).min(layers) - dealt;
+            dealt += count;
+            (index, count)
         };
-        Some(format!("it runs on the CPU, because {cause}"))
+        self.gpus.iter().zip(split).map(deal).filter(|(_, count)| *count > 0).collect()
     }
 }
 
-const REBUILD: &str = "install the CUDA toolkit and run `make build CUDA=1`";
-
-fn no_gpu(machine: &Machine) -> String {
-    machine.gpu_problem.clone().unwrap_or_else(|| "no GPU is visible; check CUDA_VISIBLE_DEVICES".into())
-}
-
-/// A config that asks for GPUs gets them or an error.
-fn allowed_gpus(demand: &Demand, machine: &Machine) -> Result<Vec<usize>, Error> {
-    let (spec, config) = (demand.spec, &demand.spec.config);
-    if !spec.wants_gpu() || spec.accelerator == Some(Accelerator::Metal) {
-        return Ok(Vec::new());
-    }
-    let has_cuda = spec.accelerator == Some(Accelerator::Cuda);
-    let split = config.tensor_split.as_ref().map(|split| (0..split.len()).collect());
-    let asked = config.devices.clone().or(split);
-    let insists = asked.is_some() || config.gpu_layers.is_some();
-    let gpus: Vec<usize> = asked.unwrap_or_else(|| (0..machine.gpus.len()).filter(|_| has_cuda).collect());
-    let cause = match gpus.iter().find(|index| **index >= machine.gpus.len()) {
-        _ if !insists => return Ok(gpus),
-        _ if !has_cuda => no_cuda(spec.format),
-        _ if machine.gpus.is_empty() => no_gpu(machine),
-        Some(index) => {
-            format!("there is no GPU {index}: they are numbered from 0 to {}", machine.gpus.len() - 1)
+/// Gives each GPU layers, from the last back, until it has `part` of its capacity. The first GPU takes the output head,
+/// and so ends up last.
+fn fill(capacities: &[(usize, u64)], part: f64, layers: &[LayerBytes]) -> Option<Vec<(usize, u32)>> {
+    let mut layers = layers.iter().rev().peekable();
+    let mut split = Vec::new();
+    for &(index, capacity) in capacities {
+        let (mut taken, mut count) = (0, 0);
+        while (taken as f64) < capacity as f64 * part
+            && let Some(layer) = layers.next_if(|layer| sum([taken, layer.own]) <= capacity)
+        {
+            (taken, count) = (taken + layer.own, count + 1);
         }
-        None => return Ok(gpus),
-    };
-    Err(Error::new(ErrorKind::LoadFailed, format!("model '{}' is set to use GPUs, but {cause}", spec.name))
-        .hint("correct its `devices`, `gpu_layers` or `tensor_split`, or remove them to let Drover place it"))
-}
-
-fn layer_bytes(estimate: &Estimate, layers: u32) -> u64 {
-    let all = estimate.layer_weights.saturating_add(estimate.cache);
-    all.div_ceil(estimate.layers.max(1).into()).saturating_mul(layers.into())
-}
-
-/// What a GPU holds apart from its layers.
-fn fixed(estimate: &Estimate, is_last: bool) -> u64 {
-    estimate.overhead.saturating_add(if is_last { estimate.other_weights } else { 0 })
-}
-
-/// Deals out layers in proportion to the weights. No GPU gets more than its proportion, rounded up.
-fn divide(layers: u32, weights: impl Iterator<Item = (usize, f64)>) -> Vec<(usize, u32)> {
-    let weights: Vec<(usize, f64)> = weights.filter(|(_, weight)| *weight > 0.0).collect();
-    let sum: f64 = weights.iter().map(|(_, weight)| weight).sum();
-    let (mut so_far, mut dealt) = (0.0, 0);
-    let deal = |(index, weight): (usize, f64)| {
-        so_far += weight;
-        let count = ((so_far / sum * f64::from(layers)).round() as u32).min(layers) - dealt;
-        dealt += count;
-        (index, count)
-    };
-    weights.into_iter().map(deal).filter(|(_, count)| *count > 0).collect()
-}
-
-fn no_cuda(format: Format) -> String {
-    match format {
-        Format::Mlx => "MLX uses a GPU only on Apple silicon; use a GGUF build of the model".into(),
-        _ => format!("its worker was built without CUDA; {REBUILD}"),
+        split.extend((count > 0).then_some((index, count)));
     }
+    split.reverse();
+    layers.peek().is_none().then_some(split)
 }

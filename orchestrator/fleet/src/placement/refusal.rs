@@ -2,8 +2,9 @@
 
 use bytesize::ByteSize;
 use drover_chat::{Error, ErrorKind};
+use drover_shared::{Size, sum};
 
-use super::layout::{Planner, Room, Size};
+use super::layout::{Planner, Room};
 use super::sizing::{CONTEXT_STEP, largest};
 use crate::machine::Device;
 
@@ -11,8 +12,10 @@ use crate::machine::Device;
 pub(super) fn explain(planner: &Planner, room: &Room, size: Size) -> Error {
     let (spec, config) = (planner.demand.spec, &planner.demand.spec.config);
     let on_gpu = !planner.gpus.is_empty();
-    let estimate = planner.estimate(size, on_gpu);
-    let weights = estimate.total().saturating_sub(estimate.cache).saturating_sub(estimate.overhead);
+    let footprint = planner.footprint(on_gpu);
+    let (weights, cache) =
+        (sum([footprint.weights.total(), planner.demand.correction]), footprint.cache_bytes(size));
+    let total = sum([weights, cache, footprint.scratch.at(size)]);
     let host = room.on(Device::Host);
     let mut free: Vec<String> = planner
         .gpus
@@ -24,9 +27,9 @@ pub(super) fn explain(planner: &Planner, room: &Room, size: Size) -> Error {
         "model '{}' does not fit: it needs {} ({} of weights and {} to cache {} tokens), and with every other \
          model unloaded there is {} free",
         spec.name,
-        ByteSize(estimate.total()),
+        ByteSize(total),
         ByteSize(weights),
-        ByteSize(estimate.cache),
+        ByteSize(cache),
         size.cache_tokens,
         free.join(", "),
     );
@@ -40,7 +43,7 @@ pub(super) fn explain(planner: &Planner, room: &Room, size: Size) -> Error {
     } else {
         let on_gpus =
             planner.gpus.iter().map(|index| room.on(Device::Gpu(*index))).fold(0, u64::saturating_add);
-        let spare = (if on_gpu { on_gpus } else { host }).saturating_sub(estimate.total() - weights);
+        let spare = (if on_gpu { on_gpus } else { host }).saturating_sub(total - weights);
         match spare {
             0 => "free some memory, or raise `[fleet] memory_limit` if it is set".to_owned(),
             _ if spare >= weights => {

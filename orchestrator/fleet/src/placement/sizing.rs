@@ -1,9 +1,10 @@
 //! The context, cache and batch that a model gets where the config leaves them open.
 
-use drover_shared::{BATCH_TOKENS, Format};
+use drover_shared::{BATCH_TOKENS, Size};
 
 use super::Demand;
-use super::layout::{Layout, Planner, Room, Size};
+use super::layout::{Layout, Planner, Room};
+use crate::config::ModelConfig;
 use crate::machine::{Machine, share};
 use crate::spec::Spec;
 
@@ -13,43 +14,73 @@ const AGENT_CONTEXT: u32 = 32_768;
 const LEAST_CONTEXT: u32 = 4096;
 pub(super) const CONTEXT_STEP: u32 = 1024;
 
+/// The cache starts at no fewer tokens than this, unless the context is shorter.
+const LEAST_FIRST_CACHE: u32 = 8192;
+const LEAST_BATCH_TOKENS: u32 = 128;
+
 /// On a CPU, and the least on a GPU.
 const PARALLEL: u32 = 8;
 const MOST_PARALLEL: u32 = 64;
 /// A GPU decodes one request for each this many tokens of its cache.
 const ORDINARY_REQUEST_TOKENS: u32 = 4096;
 
-/// The sizes to try, best first.
+/// The sizes to try, best first. Where each request reserves much, `parallel` gives way before the context does.
 pub(super) fn sizes(demand: &Demand) -> Vec<Size> {
-    let config = &demand.spec.config;
-    let size = |context: u32| Size {
+    let (spec, config) = (demand.spec, &demand.spec.config);
+    let parallels: &[u32] = match config.parallel {
+        Some(parallel) => &[parallel],
+        None if spec.plan.on_gpu.reserves_per_request() => &[PARALLEL, 4, 2, 1],
+        None => &[PARALLEL],
+    };
+    let longest = longest_context(spec);
+    let least = config.context.unwrap_or(longest.min(LEAST_CONTEXT));
+    let first = longest.min(AGENT_CONTEXT).checked_shr(demand.shrink).unwrap_or(0).max(least);
+    let contexts =
+        std::iter::successors(Some(first), |context| (*context > least).then(|| least.max(context / 2)));
+    let size = |context: u32, parallel: u32| Size {
         context,
         cache_tokens: config.cache_tokens.unwrap_or(context),
-        parallel: config.parallel.unwrap_or(PARALLEL),
+        parallel,
         batch_tokens: config.batch_tokens.unwrap_or(BATCH_TOKENS),
     };
-    if let Some(context) = config.context {
-        return vec![size(context)];
+    contexts.flat_map(|context| parallels.iter().map(move |&parallel| size(context, parallel))).collect()
+}
+
+/// The sizes with the context of a worker that died, best first.
+pub(super) fn as_before(demand: &Demand) -> Vec<Size> {
+    let smaller =
+        |size: &Size| Some(after_shortage(&demand.spec.config, *size)).filter(|smaller| smaller != size);
+    std::iter::successors(demand.previous, smaller).collect()
+}
+
+/// Halves what the config leaves open, except the context, which the answers under way may need.
+pub(crate) fn after_shortage(config: &ModelConfig, size: Size) -> Size {
+    Size {
+        context: size.context,
+        cache_tokens: config.cache_tokens.unwrap_or(size.context.max(size.cache_tokens / 2)),
+        parallel: config.parallel.unwrap_or(size.parallel.div_ceil(2)),
+        batch_tokens: config.batch_tokens.unwrap_or(LEAST_BATCH_TOKENS.max(size.batch_tokens / 2)),
     }
-    let longest = longest_context(demand.spec);
-    let least = longest.min(LEAST_CONTEXT);
-    let first = longest.min(AGENT_CONTEXT).checked_shr(demand.shrink).unwrap_or(0).max(least);
-    std::iter::successors(Some(first), |context| (*context > least).then(|| least.max(context / 2)))
-        .map(size)
-        .collect()
+}
+
+/// One long conversation, or less where that would dwarf a small model. A size that the config names is taken at once.
+pub(super) fn first_cache_tokens(planner: &Planner, size: Size) -> u32 {
+    let (config, footprint) = (&planner.demand.spec.config, planner.footprint(!planner.gpus.is_empty()));
+    let is_modest =
+        |cache_tokens| footprint.cache_bytes(Size { cache_tokens, ..size }) <= footprint.weights.total();
+    let modest = || largest(size.context.min(LEAST_FIRST_CACHE), size.context.min(AGENT_CONTEXT), is_modest);
+    let is_fixed = planner.demand.spec.embeds || size.context == 0;
+    config.cache_tokens.or(config.context).or(is_fixed.then_some(size.cache_tokens)).unwrap_or_else(modest)
 }
 
 pub(super) fn longest_context(spec: &Spec) -> u32 {
     spec.config.context.unwrap_or(spec.trained_context.min(spec.config.cache_tokens.unwrap_or(u32::MAX)))
 }
 
-/// Grows the batch, the context, the shared cache and `parallel`, in that order, into half of the spare room. The rest
+/// Grows the batch, the context, the cache's limit and `parallel`, in that order, into half of the spare room. The rest
 /// is for other models.
 pub(super) fn grow(planner: &Planner, machine: &Machine, layout: &Layout, base: Size, room: &Room) -> Size {
     let (spec, config) = (planner.demand.spec, &planner.demand.spec.config);
-    if planner.demand.shrink > 0 {
-        return base;
-    }
     let taken = planner.shares(layout, base);
     let fits_in = |size: Size, part_of_spare: u64| {
         planner.shares(layout, size).iter().all(|(device, bytes)| {
@@ -58,7 +89,7 @@ pub(super) fn grow(planner: &Planner, machine: &Machine, layout: &Layout, base: 
         })
     };
     let gpus = layout.gpus.iter().filter_map(|(index, _)| machine.gpus.get(*index));
-    let smallest_gpu = gpus.map(|gpu| gpu.capacity).min().filter(|_| !spec.shape.embeds);
+    let smallest_gpu = gpus.map(|gpu| gpu.capacity).min().filter(|_| !spec.embeds);
 
     let mut size = base;
     if let Some(capacity) = smallest_gpu.filter(|_| config.batch_tokens.is_none()) {
@@ -68,7 +99,7 @@ pub(super) fn grow(planner: &Planner, machine: &Machine, layout: &Layout, base: 
     }
 
     let parallel_for = |cache_tokens: u32| match smallest_gpu {
-        Some(_) if config.parallel.is_none() && !spec.shape.reserves_per_sequence() => {
+        Some(_) if config.parallel.is_none() && !spec.plan.on_gpu.reserves_per_request() => {
             1 << (cache_tokens / ORDINARY_REQUEST_TOKENS).clamp(PARALLEL, MOST_PARALLEL).ilog2()
         }
         _ => base.parallel,
@@ -78,7 +109,7 @@ pub(super) fn grow(planner: &Planner, machine: &Machine, layout: &Layout, base: 
         // On a CPU every cached token slows attention, and the memory is the desktop's too.
         let contexts = if layout.gpus.is_empty() { base.parallel.min(2) } else { base.parallel };
         // An embedding model keeps nothing between steps.
-        let contexts = if spec.shape.embeds { 1 } else { contexts };
+        let contexts = if spec.embeds { 1 } else { contexts };
         let fits =
             |cache_tokens| fits_in(Size { cache_tokens, parallel: parallel_for(cache_tokens), ..size }, 2);
         size.cache_tokens = largest(base.cache_tokens, longest.saturating_mul(contexts), fits);
@@ -97,9 +128,8 @@ fn most_batch_tokens(spec: &Spec, capacity: u64) -> u32 {
         _ => 4096,
     };
     // Each expert sees only a few of a step's tokens.
-    let tokens = if spec.shape.has_experts() { 2 * dense } else { dense };
-    // llama.cpp's mask grows with the batch times the cache.
-    if spec.format == Format::Gguf { tokens.min(2048) } else { tokens }
+    let tokens = if spec.plan.on_gpu.weights.has_experts() { 2 * dense } else { dense };
+    spec.plan.most_batch_tokens.map_or(tokens, |most| tokens.min(most))
 }
 
 /// From `most` down to just above `least`.

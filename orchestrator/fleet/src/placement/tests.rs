@@ -1,13 +1,14 @@
 use std::sync::Arc;
 
 use drover_chat::ErrorKind;
-use drover_shared::{CacheType, Layer, Shape};
+use drover_shared::{Cost, Footprint, Format, LayerWeights, Plan, Weights};
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
 use super::*;
 use crate::config::ModelConfig;
-use crate::machine::Gpu;
+use crate::machine::{Gpu, WorkerDevice};
+use crate::spec::Accelerator;
 
 pub(crate) const GIB: u64 = 1 << 30;
 
@@ -15,14 +16,18 @@ pub(crate) const GIB: u64 = 1 << 30;
 pub(crate) fn model(name: &str, weights: u64, adjust: impl FnOnce(&mut ModelConfig)) -> Spec {
     let mut config = ModelConfig::default();
     adjust(&mut config);
-    let layer = Layer { weights: weights / 32, experts: weights / 40, cache_width: 2048, ..Layer::default() };
     Spec {
         id: name.bytes().fold(0, |id, byte| id << 8 | u64::from(byte)),
         name: name.into(),
         config: Arc::new(config),
         format: Format::Gguf,
         path: name.into(),
-        shape: Shape { layers: vec![layer; 32], ..Shape::opaque(0) },
+        draft: None,
+        embeds: false,
+        plan: plan(LayerWeights { bytes: weights / 32, experts: 0 }, |_| {}),
+        devices: vec![WorkerDevice { uuid: None, memory_bytes: 0, unified: false }],
+        gpu_problem: None,
+        fingerprint: String::new(),
         trained_context: 8192,
         program: "worker".into(),
         accelerator: Some(Accelerator::Cuda),
@@ -30,8 +35,41 @@ pub(crate) fn model(name: &str, weights: u64, adjust: impl FnOnce(&mut ModelConf
     }
 }
 
+fn plan(layer: LayerWeights, adjust: impl FnOnce(&mut Footprint)) -> Plan {
+    let mut on_cpu = Footprint {
+        weights: Weights { layers: vec![layer; 32], ..Weights::default() },
+        cache: Cost { per_token: 131_072.0, ..Cost::default() },
+        scratch: Cost { fixed: 24e6, per_batch_and_cache_token: 4.0, ..Cost::default() },
+        ..Footprint::default()
+    };
+    adjust(&mut on_cpu);
+    let mut on_gpu = on_cpu.clone();
+    on_gpu.scratch.fixed = 470e6;
+    Plan { on_cpu, on_gpu, offloads: true, most_batch_tokens: Some(2048) }
+}
+
+fn with_experts(spec: Spec) -> Spec {
+    let bytes = spec.plan.on_cpu.weights.layers[0].bytes;
+    Spec { plan: plan(LayerWeights { bytes, experts: bytes / 5 * 4 }, |_| {}), ..spec }
+}
+
+/// As in Gemma 4 31B, each request's two windows take 1.6 GiB.
+fn with_windows(footprint: &mut Footprint) {
+    footprint.window_tokens =
+        Cost { fixed: 3072.0, per_request: 2048.0, per_batch_token: 1.0, ..Cost::default() };
+    footprint.window_token_bytes = 800 << 10;
+}
+
+fn demand(spec: &Spec) -> Demand<'_> {
+    Demand { spec, correction: 0, shrink: 0, previous: None }
+}
+
 pub(crate) fn machine(host_gib: u64, gpu_gib: &[u64]) -> Machine {
-    let gpu = |(index, gib): (usize, &u64)| Gpu { uuid: format!("GPU-{index}"), capacity: gib * GIB };
+    let gpu = |(index, gib): (usize, &u64)| Gpu {
+        uuid: format!("GPU-{index}"),
+        capacity: gib * GIB,
+        unified: false,
+    };
     Machine {
         host: host_gib * GIB,
         gpus: gpu_gib.iter().enumerate().map(gpu).collect(),
@@ -54,8 +92,9 @@ pub(crate) fn models() -> impl Strategy<Value = Spec> {
             (config.gpu_layers, config.cpu_moe) = (gpu_layers.filter(|_| is_gguf), cpu_moe && is_gguf);
             config.parallel = Some(parallel);
         });
-        let format = if is_gguf { Format::Gguf } else { Format::Safetensors };
-        Spec { trained_context: 1 << trained, format, shape: Shape { format, ..spec.shape.clone() }, ..spec }
+        let mut spec = if cpu_moe || quarters % 3 == 0 { with_experts(spec) } else { spec };
+        (spec.trained_context, spec.plan.offloads) = (1 << trained, is_gguf);
+        spec
     })
 }
 
@@ -77,7 +116,7 @@ pub(crate) fn within_budget<'a>(machine: &Machine, held: impl Iterator<Item = &'
 fn beside(spec: &Spec, machine: &Machine, held: &[Shares]) -> Result<Decision, Error> {
     let residents: Vec<_> =
         held.iter().map(|shares| Resident { shares, same_model: false, evictable: true }).collect();
-    place(&Demand { spec, correction: 0, shrink: 0 }, machine, &residents)
+    place(&demand(spec), machine, &residents)
 }
 
 fn alone(spec: &Spec, machine: &Machine) -> Placement {
@@ -104,9 +143,9 @@ fn one_gpu_is_preferred_then_the_fewest_then_the_cpu_with_a_warning() {
 fn the_context_shrinks_before_any_layer_leaves_the_gpu() {
     let spec = Spec { trained_context: 131_072, ..model("m", 9 * GIB, |_| {}) };
     let placement = alone(&spec, &machine(64, &[12]));
-    assert_eq!((placement.devices(), placement.context / 8192), (vec!["gpu:0".into()], 2));
+    assert_eq!((placement.devices(), placement.size.context / 8192), (vec!["gpu:0".into()], 2));
     assert!(placement.warnings[0].contains("of the model's 131072 tokens"));
-    assert_eq!(alone(&spec, &machine(64, &[80])).context, 131_072);
+    assert_eq!(alone(&spec, &machine(64, &[80])).size.context, 131_072);
 }
 
 #[test]
@@ -118,18 +157,17 @@ fn only_what_is_in_the_way_is_evicted_oldest_first() {
 }
 
 #[test]
-fn the_gguf_options_count_in_the_estimate() {
+fn the_gguf_options_decide_where_the_bytes_go() {
     let machine = machine(128, &[40, 40]);
     let on_gpu = |adjust: fn(&mut ModelConfig)| {
         let spec = model("m", 20 * GIB, |config| {
             (config.context, config.cache_tokens) = (Some(32_768), Some(32_768));
             adjust(config);
         });
-        let shares = alone(&spec, &machine).shares;
+        let shares = alone(&with_experts(spec), &machine).shares;
         [Device::Gpu(0), Device::Gpu(1), Device::Host].map(|device| share(&shares, device) / GIB)
     };
     assert_eq!(on_gpu(|_| {}), [24, 0, 0]);
-    assert_eq!(on_gpu(|config| config.cache_type = "q8_0".parse::<CacheType>().ok()), [22, 0, 0]);
     assert_eq!(on_gpu(|config| config.gpu_layers = Some(8)), [6, 0, 18]);
     assert_eq!(on_gpu(|config| config.cpu_moe = true), [8, 0, 16]);
     assert_eq!(on_gpu(|config| config.tensor_split = Some(vec![1.0, 3.0])), [6, 18, 0]);
@@ -138,14 +176,18 @@ fn the_gguf_options_count_in_the_estimate() {
 
 #[test]
 fn the_batch_and_parallel_follow_the_gpu_and_the_model() {
-    let dense = Layer { weights: GIB / 2, cache_width: 2048, ..Layer::default() };
-    let (sparse, sliding) = (Layer { experts: GIB / 3, ..dense }, Layer { window: Some(1024), ..dense });
-    let chosen = |format, layer, gpus: &[u64], adjust: fn(&mut ModelConfig)| {
-        let shape =
-            Shape { format, layers: vec![layer; 32], vocabulary: 150_000, width: 4096, ..Shape::opaque(0) };
-        let spec = Spec { format, shape, trained_context: 40_960, ..model("m", 0, adjust) };
-        let placement = alone(&spec, &machine(128, gpus));
-        (placement.parallel, placement.batch_tokens)
+    let dense = plan(LayerWeights { bytes: GIB / 2, experts: 0 }, |_| {});
+    let sparse = plan(LayerWeights { bytes: GIB / 2, experts: GIB / 3 }, |_| {});
+    let sliding = plan(LayerWeights { bytes: GIB / 2, experts: 0 }, with_windows);
+    let (dense, sparse, sliding) = (&dense, &sparse, &sliding);
+    let chosen = |format, plan: &Plan, gpus: &[u64], adjust: fn(&mut ModelConfig)| {
+        let mut spec = Spec { plan: plan.clone(), trained_context: 40_960, ..model("m", 0, adjust) };
+        if format != Format::Gguf {
+            (spec.plan.offloads, spec.plan.most_batch_tokens) = (false, None);
+            spec.plan.on_gpu.scratch = Cost { fixed: 1e9, per_batch_token: 262_144.0, ..Cost::default() };
+        }
+        let size = alone(&spec, &machine(128, gpus)).size;
+        (size.parallel, size.batch_tokens)
     };
     assert_eq!(chosen(Format::Safetensors, dense, &[], |_| {}), (8, 512));
     assert_eq!(chosen(Format::Safetensors, dense, &[24], |_| {}), (8, 2048));
@@ -156,7 +198,7 @@ fn the_batch_and_parallel_follow_the_gpu_and_the_model() {
     assert_eq!(chosen(Format::Gguf, dense, &[140], |_| {}), (64, 2048));
     assert_eq!(chosen(Format::Gguf, sliding, &[140], |_| {}), (8, 2048));
     // Neither is worth a layer on the CPU.
-    assert_eq!(chosen(Format::Gguf, dense, &[16], |_| {}), (8, 512));
+    assert_eq!(chosen(Format::Gguf, dense, &[1], |_| {}), (8, 512));
     let set = |config: &mut ModelConfig| (config.parallel, config.batch_tokens) = (Some(3), Some(100));
     assert_eq!(chosen(Format::Safetensors, dense, &[140], set), (3, 100));
     assert_eq!(
@@ -166,10 +208,60 @@ fn the_batch_and_parallel_follow_the_gpu_and_the_model() {
 }
 
 #[test]
+fn parallel_gives_way_before_the_context_where_each_request_reserves_windows() {
+    let plan = plan(LayerWeights { bytes: GIB / 2, experts: 0 }, with_windows);
+    let chosen = |adjust: fn(&mut ModelConfig)| {
+        let spec = Spec { plan: plan.clone(), trained_context: 32_768, ..model("m", 0, adjust) };
+        let size = alone(&spec, &machine(64, &[32])).size;
+        (size.context, size.parallel)
+    };
+    assert_eq!(chosen(|_| {}), (32_768, 4));
+    assert!(chosen(|config| config.parallel = Some(8)).0 < 32_768);
+}
+
+#[test]
+fn experts_leave_the_gpu_before_any_layer_does_and_the_embeddings_never_count() {
+    let placement = alone(&with_experts(model("m", 32 * GIB, |_| {})), &machine(64, &[24]));
+    assert_eq!((placement.cpu_layers, placement.cpu_expert_layers), (0, 12));
+    assert!(placement.warnings[0].contains("the experts of 12 layers run on the CPU"));
+    let placement = alone(&with_experts(model("m", 32 * GIB, |_| {})), &machine(64, &[4]));
+    assert!(placement.cpu_layers > 0 && placement.cpu_expert_layers == 32);
+
+    let plan = plan(LayerWeights { bytes: GIB / 8, experts: 0 }, |it| it.weights.input = 20 * GIB);
+    let shares = alone(&Spec { plan, ..model("m", 0, |_| {}) }, &machine(64, &[8])).shares;
+    assert_eq!((shares[0].0, share(&shares, Device::Host) / GIB), (Device::Gpu(0), 20));
+}
+
+#[test]
+fn the_cache_starts_at_one_long_conversation_and_smaller_for_a_small_model() {
+    let sizes = |weights, adjust: fn(&mut ModelConfig)| {
+        let placement =
+            alone(&Spec { trained_context: 131_072, ..model("m", weights, adjust) }, &machine(64, &[140]));
+        let held = share(&placement.first_shares, Device::Gpu(0)) / GIB;
+        (placement.size.context, placement.first_cache_tokens, held)
+    };
+    assert_eq!(sizes(5 * GIB, |_| {}), (131_072, 32_768, 9));
+    assert_eq!(sizes(GIB / 2, |_| {}), (131_072, 8192, 2));
+    assert_eq!(sizes(5 * GIB, |config| config.context = Some(65_536)).1, 65_536);
+    assert_eq!(sizes(5 * GIB, |config| config.cache_tokens = Some(200_000)).1, 200_000);
+}
+
+#[test]
+fn a_restart_keeps_its_context_beside_a_model_that_came_later() {
+    let (spec, machine) =
+        (Spec { trained_context: 131_072, ..model("m", 4 * GIB, |_| {}) }, machine(24, &[]));
+    let (first, later) = (alone(&spec, &machine).size, vec![(Device::Host, 7 * GIB)]);
+    let residents = [Resident { shares: &later, same_model: false, evictable: true }];
+    let again = |previous| place(&Demand { previous, ..demand(&spec) }, &machine, &residents).unwrap();
+    assert!(again(None).placement.size.context < first.context);
+    assert_eq!((again(Some(first)).placement.size, again(Some(first)).victims), (first, vec![]));
+}
+
+#[test]
 fn replicas_spread_over_gpus() {
     let (spec, first) = (model("m", GIB, |_| {}), vec![(Device::Gpu(0), 2 * GIB)]);
     let residents = [Resident { shares: &first, same_model: true, evictable: false }];
-    let second = place(&Demand { spec: &spec, correction: 0, shrink: 0 }, &machine(64, &[80, 8]), &residents);
+    let second = place(&demand(&spec), &machine(64, &[80, 8]), &residents);
     assert_eq!(second.unwrap().placement.gpus[0].uuid, "GPU-1");
 }
 
@@ -202,6 +294,13 @@ fn a_missing_gpu_is_never_passed_over_in_silence() {
     );
     assert_eq!(alone(&spec, &machine(64, &[24])).devices(), ["gpu:0"]);
 
+    assert!(alone(&spec, &Machine { lacks_gpus: true, ..late.clone() }).warnings.is_empty());
+    let broken = Spec { gpu_problem: Some("libcublas is missing".into()), ..spec.clone() };
+    assert_eq!(
+        alone(&broken, &machine(64, &[24])).warnings,
+        ["it runs on the CPU, because libcublas is missing"]
+    );
+
     let cpu_build = Spec { accelerator: None, ..spec };
     assert!(alone(&cpu_build, &machine(64, &[24])).warnings[0].contains("built without CUDA"));
     assert!(alone(&cpu_build, &late).warnings.is_empty());
@@ -231,20 +330,20 @@ proptest! {
         for (spec, leased) in arrivals {
             let residents: Vec<_> =
                 held.iter().map(|(shares, leased)| Resident { shares, same_model: false, evictable: !leased }).collect();
-            let Ok(Decision { placement, victims }) = place(&Demand { spec: &spec, correction: 0, shrink: 0 }, &machine, &residents)
+            let Ok(Decision { placement, victims }) = place(&demand(&spec), &machine, &residents)
             else {
                 // What is refused beside evictable models would not fit without them either.
                 prop_assert!(held.iter().any(|(_, leased)| *leased) || beside(&spec, &machine, &[]).is_err());
                 continue;
             };
             prop_assert!(victims.iter().all(|at| !held[*at].1));
-            prop_assert!(placement.context <= placement.cache_tokens);
-            prop_assert!(spec.config.context.map_or(placement.context <= spec.trained_context, |c| c == placement.context));
+            prop_assert!(placement.size.context <= placement.size.cache_tokens);
+            prop_assert!(spec.config.context.map_or(placement.size.context <= spec.trained_context, |c| c == placement.size.context));
             let allowed = |gpu: &GpuPart| spec.config.devices.as_ref().is_none_or(|devices| devices.contains(&gpu.index));
             prop_assert!(placement.gpus.iter().all(allowed));
             let layers = placement.gpus.iter().map(|gpu| gpu.layers).sum::<u32>() + placement.cpu_layers;
             prop_assert!(placement.gpus.is_empty() || layers == 32);
-            prop_assert!(spec.format == Format::Gguf || placement.cpu_layers == 0);
+            prop_assert!(spec.plan.offloads || placement.cpu_layers + placement.cpu_expert_layers == 0);
 
             held = held.into_iter().enumerate().filter(|(at, _)| !victims.contains(at)).map(|(_, kept)| kept).collect();
             held.push((placement.shares, leased));

@@ -8,7 +8,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::{Pool, Running, State};
 use crate::catalog::Identity;
-use crate::machine::{Machine, Tenant};
+use crate::machine::Machine;
 use crate::placement::Placement;
 use crate::schedule::{Action, Pass, Phase, SlotId, TicketId};
 use crate::spec::Spec;
@@ -51,38 +51,12 @@ impl Pool {
                         tokio::spawn(self.clone().supervise(slot.id, identity, unwanted, spec, placement));
                     }
                 }
-                Action::Stop { slot, why } => {
-                    if let Some(running) = state.running.get(&slot) {
-                        running.process.kill(format!("was stopped, because {why}"));
-                    }
-                }
+                Action::Stop { slot, why } => state.stop(slot, format!("was stopped, because {why}")),
             }
         }
+        let share = state.prompt_cache_share();
+        self.0.prompt_cache_share.send_if_modified(|known| std::mem::replace(known, share) != share);
         pass
-    }
-
-    /// Also corrects each loaded worker's memory with what it holds now.
-    pub(super) async fn read_machine(&self) -> Machine {
-        let tenants: Vec<(SlotId, Tenant)> = {
-            let state = self.0.state.lock();
-            let tenant = |(id, running): (&SlotId, &Running)| {
-                let loaded = state.schedule.slot(*id).filter(|_| running.worker.is_some());
-                let assumed = loaded.map(|slot| slot.shares.clone()).unwrap_or_default();
-                (*id, Tenant { pid: running.process.pid, assumed })
-            };
-            state.running.iter().map(tenant).collect()
-        };
-        let (list, limit): (Vec<Tenant>, _) =
-            (tenants.iter().map(|(_, tenant)| tenant.clone()).collect(), self.settings().memory_limit);
-        let machine = crate::blocking(move || Machine::read(&list, limit)).await.unwrap_or_default();
-        let mut state = self.0.state.lock();
-        for (id, tenant) in tenants {
-            let slot = state.schedule.slot_mut(id).filter(|slot| slot.phase != Phase::Loading);
-            if let (Some(slot), Some(seen)) = (slot, machine.seen.get(&tenant.pid)) {
-                slot.observe(seen);
-            }
-        }
-        machine
     }
 
     /// `unwanted` fires when a reload has replaced the model, and the last response on it has ended.
@@ -96,7 +70,7 @@ impl Pool {
     ) {
         let (model, started) = (&spec.name, Instant::now());
         let forget_spec = || identity.upgrade().iter().for_each(|identity| identity.forget_specs());
-        let worker = match self.load(slot, &spec, &placement).await {
+        let worker = match self.load(slot, identity.clone(), &spec, &placement).await {
             Ok(worker) => Arc::new(worker),
             Err(failure) => {
                 forget_spec();
@@ -116,6 +90,7 @@ impl Pool {
 
         let (process, context) = (worker.process.clone(), worker.handshake.context);
         let pid = process.pid;
+        tokio::spawn(self.clone().share_prompt_cache(Arc::clone(&worker)));
         let seen = self.read_machine().await.seen.remove(&pid).unwrap_or_default();
         let devices = placement.devices().join(",");
         tracing::info!(model, pid, devices, context, "loaded in {:.2?}", started.elapsed());
@@ -144,10 +119,16 @@ impl Pool {
             self.change(|state| state.totals.entry(model.clone()).or_default().deaths += 1);
             tracing::warn!(model, pid, log = ?death.log, "the worker {}", death.reason);
         }
-        self.exited(slot);
+        self.exited(slot, &death).await;
     }
 
-    async fn load(&self, slot: SlotId, spec: &Spec, placement: &Placement) -> Result<Worker, LoadFailure> {
+    async fn load(
+        &self,
+        slot: SlotId,
+        identity: Weak<Identity>,
+        spec: &Spec,
+        placement: &Placement,
+    ) -> Result<Worker, LoadFailure> {
         let started =
             worker::spawn(spec, placement).map_err(|error| LoadFailure { error, cause: LoadCause::Final })?;
         self.change(|state| {
@@ -156,15 +137,38 @@ impl Pool {
                 started.0.kill("was stopped");
             }
             let process = started.0.clone();
-            state
-                .running
-                .insert(slot, Running { process, worker: None, guessed_tokens: 0, accepted_guesses: 0 });
+            state.running.insert(
+                slot,
+                Running {
+                    process,
+                    identity,
+                    worker: None,
+                    status: None,
+                    guessed_tokens: 0,
+                    accepted_guesses: 0,
+                },
+            );
         });
-        Worker::load(started, spec, placement, &self.settings()).await
+        let prompt_cache_memory = self.0.state.lock().prompt_cache_share();
+        Worker::load(started, spec, placement, &self.settings(), prompt_cache_memory).await
     }
 }
 
 impl State {
+    /// An idle worker first gets a moment to put its prefixes on disk.
+    pub(super) fn stop(&self, slot: SlotId, reason: String) {
+        let Some(running) = self.running.get(&slot) else { return };
+        let saves = self.settings.prompt_cache_disk > 0
+            && self.schedule.slot(slot).is_some_and(|slot| slot.is_idle());
+        match running.worker.clone().filter(|_| saves) {
+            Some(worker) => drop(tokio::spawn(async move {
+                worker.finish_saving().await;
+                worker.process.kill(reason);
+            })),
+            None => running.process.kill(reason),
+        }
+    }
+
     fn refuse(&mut self, ticket: TicketId, error: Error) {
         if let Some(waiter) = self.waiters.remove(&ticket) {
             waiter.entry.identity.forget_specs();

@@ -1,21 +1,24 @@
 //! Leases on real workers. The schedule decides, and the pool does what it says.
 
 mod driver;
+mod memory;
 mod report;
 mod usage;
 
 use std::collections::HashMap;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 
 use drover_chat::Error;
+use drover_proto::worker::StatusResponse;
 use parking_lot::Mutex;
 use tokio::sync::{Notify, oneshot, watch};
 use tokio::time::Instant;
 
-use crate::catalog::Entry;
+use crate::catalog::{Entry, Identity};
 use crate::config::{FleetSettings, KeepAlive};
+use crate::machine::WorkerDevice;
 use crate::schedule::{Claim, Need, Schedule, SlotId, TicketId};
-use crate::worker::{Process, Worker};
+use crate::worker::{Death, Process, Worker};
 pub use report::WorkerInfo;
 pub use usage::{ModelUsage, Totals, Usage};
 
@@ -29,6 +32,8 @@ struct Shared {
     changed: Notify,
     /// Ticks whenever a worker has gone.
     exits: watch::Sender<()>,
+    /// Each worker's share of the system memory for idle prefixes.
+    prompt_cache_share: watch::Sender<u64>,
 }
 
 #[derive(Default)]
@@ -40,6 +45,9 @@ struct State {
     totals: HashMap<String, Totals>,
     /// When the metrics last had the workers' memory measured.
     memory_read: Option<Instant>,
+    /// The GPUs as a worker last listed them, and the system memory as last read.
+    devices: Vec<WorkerDevice>,
+    host: u64,
     stopping: bool,
 }
 
@@ -52,8 +60,11 @@ struct Waiter {
 
 struct Running {
     process: Process,
+    identity: Weak<Identity>,
     /// Once it has loaded.
     worker: Option<Arc<Worker>>,
+    /// The last that it gave.
+    status: Option<StatusResponse>,
     /// What of its own counts is in the totals.
     guessed_tokens: u64,
     accepted_guesses: u64,
@@ -116,6 +127,9 @@ impl Pool {
             if state.stopping {
                 return Err(Error::stopping());
             }
+            if !claim.spec.devices.is_empty() {
+                state.devices.clone_from(&claim.spec.devices);
+            }
             let id = state.schedule.enqueue(claim, settings.max_queue)?;
             state.waiters.insert(id, Waiter { entry: Arc::clone(entry), reply });
             Ok(id)
@@ -135,7 +149,7 @@ impl Pool {
         let slots = self.change(|state| {
             state.stopping = true;
             state.waiters.clear();
-            state.running.values().for_each(|running| running.process.kill("was stopped with the service"));
+            state.running.keys().for_each(|slot| state.stop(*slot, "was stopped with the service".into()));
             state.schedule.retire(None)
         });
         self.gone(&slots).await;
@@ -148,8 +162,22 @@ impl Pool {
         }
     }
 
-    fn exited(&self, slot: SlotId) {
+    /// Whoever first sees a death calls this, so that no request is given the dead worker or a plan for older files.
+    async fn exited(&self, slot: SlotId, death: &Death) {
+        let known = {
+            let state = self.0.state.lock();
+            let identity = state.running.get(&slot).and_then(|running| running.identity.upgrade());
+            identity.zip(state.schedule.slot(slot).map(|slot| Arc::clone(&slot.spec)))
+        };
+        if let Some((identity, spec)) = known
+            && spec.is_stale().await
+        {
+            identity.forget_specs();
+        }
         self.change(|state| {
+            if death.out_of_memory {
+                state.schedule.ran_out_of_memory(slot);
+            }
             state.running.remove(&slot);
             state.schedule.exited(slot, Instant::now());
         });
@@ -181,8 +209,8 @@ impl Lease {
     }
 
     /// Says that the process has ended, so that the holder's next lease cannot be on the same worker.
-    pub fn worker_died(self) {
-        self.ticket.pool.exited(self.slot);
+    pub async fn worker_died(self, death: &Death) {
+        self.ticket.pool.exited(self.slot, death).await;
     }
 }
 

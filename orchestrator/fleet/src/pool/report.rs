@@ -37,21 +37,28 @@ impl Pool {
             let running = state.running.get(&slot.id);
             let worker = running.and_then(|running| running.worker.as_ref());
             let handshake = worker.map(|worker| &worker.handshake);
+            let status = running.and_then(|running| running.status.as_ref());
+            let disk_problem =
+                status.map(|status| status.disk_problem.clone()).filter(|problem| !problem.is_empty());
             WorkerInfo {
                 model: slot.spec.name.clone(),
                 backend: slot.spec.format,
                 pid: running.map(|running| running.process.pid),
                 state: slot.state(),
                 devices: slot.placement.devices(),
-                memory_bytes: machine::total(&slot.shares),
-                context: handshake.map_or(slot.placement.context, |handshake| handshake.context),
+                memory_bytes: machine::total(&slot.held),
+                context: handshake.map_or(slot.placement.size.context, |handshake| handshake.context),
                 cache_tokens: handshake
-                    .map_or(slot.placement.cache_tokens, |handshake| handshake.cache_tokens),
+                    .map_or(slot.placement.size.cache_tokens, |handshake| handshake.cache_tokens),
                 active: slot.turns() as u32,
-                parallel: handshake.map_or(slot.placement.parallel, |handshake| handshake.parallel),
+                parallel: handshake.map_or(slot.placement.size.parallel, |handshake| handshake.parallel),
                 expires_in: slot.expires().map(|at| at - now),
-                warnings: [slot.placement.warnings.clone(), worker.map(|w| w.warnings()).unwrap_or_default()]
-                    .concat(),
+                warnings: [
+                    slot.placement.warnings.clone(),
+                    worker.map(|w| w.warnings()).unwrap_or_default(),
+                    Vec::from_iter(disk_problem),
+                ]
+                .concat(),
             }
         };
         state.schedule.slots.iter().map(info).collect()

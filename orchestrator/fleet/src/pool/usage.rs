@@ -3,15 +3,11 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use drover_proto::worker::StatusRequest;
-use futures::future::join_all;
-use tokio::time::{Instant, timeout};
+use tokio::time::Instant;
 
 use super::Pool;
 use crate::machine::Device;
 
-/// A frozen worker is left out, and is the watchdog's business.
-const PATIENCE: Duration = Duration::from_millis(500);
 const MEMORY_REFRESH: Duration = Duration::from_secs(10);
 
 /// The load on every model that has been asked for, by name.
@@ -42,41 +38,36 @@ pub struct Totals {
 
 impl Pool {
     pub async fn usage(&self) -> Usage {
-        let (workers, is_stale) = {
+        let is_stale = {
             let mut state = self.0.state.lock();
             let is_stale = !state.running.is_empty()
                 && state.memory_read.is_none_or(|at| at.elapsed() >= MEMORY_REFRESH);
             if is_stale {
                 state.memory_read = Some(Instant::now());
             }
-            let loaded = state.running.iter().filter_map(|(id, it)| Some((*id, it.worker.clone()?)));
-            (loaded.collect::<Vec<_>>(), is_stale)
+            is_stale
         };
         if is_stale {
             self.read_machine().await;
+        } else {
+            self.poll().await;
         }
-        let statuses = join_all(workers.iter().map(async |(_, worker)| {
-            timeout(PATIENCE, worker.client.clone().status(StatusRequest {})).await.ok()?.ok()
-        }))
-        .await;
 
         let state = &mut *self.0.state.lock();
         let mut usage = Usage::new();
-        for ((id, worker), status) in workers.iter().zip(statuses) {
-            let (Some(slot), Some(running)) = (state.schedule.slot(*id), state.running.get_mut(id)) else {
-                continue;
-            };
+        for (id, running) in &mut state.running {
+            let (Some(slot), Some(worker)) = (state.schedule.slot(*id), &running.worker) else { continue };
             let model = usage.entry(slot.spec.name.clone()).or_default();
             model.workers += 1;
             model.cache_size += u64::from(worker.handshake.cache_tokens);
-            for (device, bytes) in &slot.shares {
+            for (device, bytes) in &slot.held {
                 let name = match device {
                     Device::Host => "cpu".to_owned(),
                     Device::Gpu(index) => format!("gpu:{index}"),
                 };
                 *model.memory.entry(name).or_default() += bytes;
             }
-            let Some(status) = status.map(tonic::Response::into_inner) else {
+            let Some(status) = &running.status else {
                 model.running += slot.turns() as u32;
                 continue;
             };

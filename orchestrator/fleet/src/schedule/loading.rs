@@ -3,11 +3,12 @@
 use std::time::Duration;
 
 use drover_chat::Error;
+use drover_shared::Size;
 use tokio::time::Instant;
 
 use super::{Action, Pass, Phase, Schedule, Slot, SlotId, Ticket, TicketId};
 use crate::machine::{Device, Machine, Shares, share};
-use crate::placement::{Decision, Demand, Resident, place};
+use crate::placement::{Decision, Demand, Placement, Resident, after_shortage, place};
 use crate::worker::{LoadCause, LoadFailure};
 
 const MAX_LOAD_TRIES: u32 = 4;
@@ -18,6 +19,9 @@ const STABLE: Duration = Duration::from_secs(30);
 /// How often to look again for room for another replica.
 const REPLICA_RETRY: Duration = Duration::from_secs(30);
 
+/// Added to a model's need each time that it runs out of memory in a step.
+const SHORTAGE_MARGIN: u64 = 256 << 20;
+
 /// What the schedule remembers of a model between its workers.
 #[derive(Default)]
 pub(super) struct Health {
@@ -26,9 +30,11 @@ pub(super) struct Health {
     replica_at: Option<Instant>,
     failed_tries: u32,
     shrink: u32,
-    /// The last try ran out of memory although the estimate fitted, so something must leave.
+    /// The last try ran out of memory although the plan fitted, so something must leave.
     must_evict: bool,
     correction: u64,
+    /// For the worker that replaces one that died.
+    previous: Option<Size>,
 }
 
 impl Schedule {
@@ -38,14 +44,26 @@ impl Schedule {
             return;
         };
         slot.phase = Phase::Ready { since: now };
-        slot.observe(seen);
         let health = self.health.entry(slot.spec.id).or_default();
-        (health.failed_tries, health.shrink, health.must_evict) = (0, 0, false);
-        // Beside GPUs, system memory holds libraries and mapped files that say nothing of the estimate.
-        let computes = |device: Device| (device == Device::Host) == slot.placement.gpus.is_empty();
-        for (device, planned) in slot.placement.shares.iter().filter(|(device, _)| computes(*device)) {
-            let beyond = share(&slot.shares, *device).saturating_sub(*planned);
-            health.correction = health.correction.saturating_add(beyond);
+        (health.failed_tries, health.shrink, health.must_evict, health.previous) = (0, 0, false, None);
+        // Beside GPUs, system memory holds libraries and mapped files that say nothing of the plan.
+        let on_host = slot.placement.gpus.is_empty();
+        let Placement { shares, first_shares, .. } = &mut slot.placement;
+        for ((device, most), (_, first)) in shares.iter_mut().zip(first_shares) {
+            let beyond = share(seen, *device).saturating_sub(*first);
+            if (*device == Device::Host) == on_host {
+                (*first, *most) = (*first + beyond, most.saturating_add(beyond));
+                health.correction = health.correction.saturating_add(beyond);
+            }
+        }
+        slot.observe(seen, None);
+    }
+
+    /// The worker is dying for lack of memory, so the next one gets less to allocate.
+    pub fn ran_out_of_memory(&mut self, id: SlotId) {
+        if let Some(slot) = self.slots.iter_mut().find(|slot| slot.id == id && slot.is_open()) {
+            slot.placement.size = after_shortage(&slot.spec.config, slot.placement.size);
+            self.health.entry(slot.spec.id).or_default().correction += SHORTAGE_MARGIN;
         }
     }
 
@@ -63,6 +81,9 @@ impl Schedule {
             if failure.cause == LoadCause::OutOfMemory {
                 health.shrink += 1;
                 health.must_evict = true;
+                let smaller =
+                    |size| Some(after_shortage(&slot.spec.config, size)).filter(|smaller| *smaller != size);
+                health.previous = health.previous.and_then(smaller);
             }
             return Vec::new();
         }
@@ -91,6 +112,7 @@ impl Schedule {
                 health.deaths_in_a_row = 0;
             }
             health.back_off(now);
+            health.previous = Some(slot.placement.size).filter(|_| !slot.is_idle());
         }
     }
 
@@ -127,7 +149,12 @@ impl Schedule {
                 return Ok(());
             };
             let must_evict = health.must_evict && live == 0;
-            let demand = Demand { spec: &claim.spec, correction: health.correction, shrink: health.shrink };
+            // The files may have been replaced by a model with a shorter context.
+            let previous = health.previous.filter(|size| {
+                size.context <= claim.spec.config.context.unwrap_or(claim.spec.trained_context)
+            });
+            let demand =
+                Demand { spec: &claim.spec, correction: health.correction, shrink: health.shrink, previous };
             match self.decide(&demand, machine, live == 0, must_evict) {
                 Ok((decision, victims)) if victims.is_empty() => {
                     let id = self.next_id();

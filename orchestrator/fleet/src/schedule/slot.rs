@@ -5,11 +5,12 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::Duration;
 
+use drover_proto::worker::StatusResponse;
 use tokio::time::Instant;
 
 use super::{Action, Claim, Need, Pass, SlotId, TicketId};
 use crate::config::KeepAlive;
-use crate::machine::{Shares, share};
+use crate::machine::{Device, Shares, share};
 use crate::placement::Placement;
 use crate::spec::Spec;
 
@@ -20,8 +21,10 @@ pub(crate) struct Slot {
     pub id: SlotId,
     pub spec: Arc<Spec>,
     pub placement: Placement,
-    /// The placement's shares, corrected by what the process was seen to hold.
+    /// What is set aside for it: the placement's shares, corrected by what the process was seen to hold.
     pub shares: Shares,
+    /// What it holds now, its prompt cache too.
+    pub held: Shares,
     pub phase: Phase,
     /// An earlier ticket waits for its memory. Decided anew on each pass.
     pub draining: bool,
@@ -47,6 +50,7 @@ impl Slot {
             id,
             spec: Arc::clone(&claim.spec),
             shares: placement.shares.clone(),
+            held: placement.first_shares.clone(),
             placement,
             phase: Phase::Loading,
             draining: false,
@@ -86,15 +90,20 @@ impl Slot {
         }
     }
 
-    /// A measurement replaces the guess about buffers, but not the weights and the cache: an engine may
-    /// touch those only later.
-    pub fn observe(&mut self, seen: &Shares) {
-        for (device, bytes) in &mut self.shares {
-            let planned = share(&self.placement.shares, *device).saturating_sub(self.placement.overhead);
-            match share(seen, *device) {
-                0 => {}
-                seen => *bytes = seen.max(planned),
-            }
+    /// A measurement replaces the plan's buffers, but not the weights and the cache, which an engine may touch or grow
+    /// only later. The prompt cache gives way to other models, so nothing is set aside for it.
+    pub fn observe(&mut self, seen: &Shares, status: Option<&StatusResponse>) {
+        let (cache_tokens, prompt_cache) =
+            status.map_or((0, 0), |it| (it.cache_tokens, it.prompt_cache_bytes));
+        for ((device, set_aside), (_, held)) in self.shares.iter_mut().zip(&mut self.held) {
+            let planned = share(&self.placement.shares, *device);
+            let yields = if *device == Device::Host { prompt_cache } else { 0 };
+            (*held, *set_aside) = match share(seen, *device) {
+                0 => (self.placement.held(*device, cache_tokens) + yields, planned),
+                seen => {
+                    (seen, seen.saturating_sub(yields).max(planned.saturating_sub(self.placement.overhead)))
+                }
+            };
         }
     }
 
@@ -110,7 +119,7 @@ impl Slot {
     pub(super) fn free_places(&self) -> usize {
         match self.leases.iter().any(|(_, need)| *need == Need::Alone) {
             true => 0,
-            false => (self.placement.parallel as usize).saturating_sub(self.turns()),
+            false => (self.placement.size.parallel as usize).saturating_sub(self.turns()),
         }
     }
 

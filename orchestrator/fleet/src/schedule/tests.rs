@@ -52,7 +52,7 @@ impl World {
                 Action::Refuse { ticket, error } => drop(self.refused.insert(ticket, error)),
                 Action::Start { slot, .. } => {
                     let started = self.schedule.slot(slot).unwrap();
-                    self.loads.push((started.spec.name.clone(), started.placement.context));
+                    self.loads.push((started.spec.name.clone(), started.placement.size.context));
                     self.loading.push((slot, LOAD_TICKS));
                 }
                 Action::Stop { slot, .. } => {
@@ -61,7 +61,7 @@ impl World {
             }
         }
         assert!(within_budget(&self.machine, self.schedule.slots.iter().map(|slot| &slot.shares)));
-        assert!(self.schedule.slots.iter().all(|slot| slot.turns() <= slot.placement.parallel as usize));
+        assert!(self.schedule.slots.iter().all(|slot| slot.turns() <= slot.placement.size.parallel as usize));
 
         self.now += TICK;
         let stopping = self.schedule.slots.iter().filter(|slot| slot.phase == Phase::Stopping);

@@ -5,12 +5,13 @@ pub(crate) mod program;
 mod watchdog;
 
 use std::os::unix::net::UnixStream;
+use std::path::PathBuf;
 use std::time::Duration;
 
 use drover_chat::{Error, ErrorKind, Template, TemplateSource};
 use drover_proto::MAX_MESSAGE_BYTES;
 use drover_proto::worker::worker_client::WorkerClient;
-use drover_proto::worker::{Handshake, LoadRequest, StatusRequest};
+use drover_proto::worker::{Handshake, LoadRequest, StatusRequest, StatusResponse};
 use hyper_util::rt::TokioIo;
 use tonic::transport::{Channel, Endpoint};
 use tonic::{Code, Status};
@@ -24,6 +25,8 @@ pub(crate) type Client = WorkerClient<Channel>;
 
 /// How long a worker whose call failed gets to finish dying, before we ask whether it is well.
 const DYING: Duration = Duration::from_millis(500);
+const ANSWERING: Duration = Duration::from_millis(500);
+const SAVING: Duration = Duration::from_secs(10);
 
 /// A worker that has loaded its model.
 pub(crate) struct Worker {
@@ -50,8 +53,7 @@ pub(crate) enum LoadCause {
 }
 
 pub(crate) fn spawn(spec: &Spec, placement: &Placement) -> Result<(Process, UnixStream), Error> {
-    let uuids: Vec<&str> = placement.gpus.iter().map(|gpu| gpu.uuid.as_str()).collect();
-    Process::spawn(&spec.program, &spec.name, &uuids.join(","))
+    Process::spawn(&spec.program, &spec.name, &placement.gpu_uuids().join(","))
 }
 
 impl Worker {
@@ -61,11 +63,23 @@ impl Worker {
         spec: &Spec,
         placement: &Placement,
         settings: &FleetSettings,
+        prompt_cache_memory: u64,
     ) -> Result<Self, LoadFailure> {
         let loading = async {
             let mut client = connect(socket).await.map_err(|error| Status::unavailable(error.to_string()))?;
-            tokio::spawn(watchdog::watch(process.clone(), client.clone(), settings.stall_timeout));
-            let handshake = client.load(load_request(spec, placement)).await?.into_inner();
+            tokio::spawn(watchdog::watch(
+                spec.name.clone(),
+                process.clone(),
+                client.clone(),
+                settings.stall_timeout,
+            ));
+            let request = LoadRequest {
+                prompt_cache_memory,
+                prompt_cache_disk: settings.prompt_cache_disk,
+                prompt_cache_folder: settings.prompt_cache_folder.to_string_lossy().into_owned(),
+                ..load_request(spec, placement)
+            };
+            let handshake = client.load(request).await?.into_inner();
             Ok::<_, Status>((client, handshake))
         };
         let failure = |cause, problem: String, hint: &str| {
@@ -94,7 +108,7 @@ impl Worker {
             "check the model's files and its config; DROVER_LOG=debug shows the worker's whole log";
         if is_broken_connection(&status) {
             let death = end(&process, "closed its connection").await;
-            return Err(match death.killed_from_outside {
+            return Err(match death.killed_from_outside || death.out_of_memory {
                 true => failure(LoadCause::OutOfMemory, death.report(), MEMORY),
                 false => failure(LoadCause::Crash, death.report(), FILES),
             });
@@ -120,6 +134,22 @@ impl Worker {
             }
         }
         Some(end(&self.process, "closed its connection").await)
+    }
+
+    /// Waits a short while for its idle prefixes to reach the disk.
+    pub async fn finish_saving(&self) {
+        let saved = async {
+            while self.status().await.is_some_and(|it| it.is_saving || it.running + it.waiting > 0) {
+                tokio::time::sleep(Duration::from_millis(20)).await;
+            }
+        };
+        let _ = tokio::time::timeout(SAVING, saved).await;
+    }
+
+    /// `None` from a frozen worker, which is the watchdog's business.
+    pub async fn status(&self) -> Option<StatusResponse> {
+        let status = tokio::time::timeout(ANSWERING, self.client.clone().status(StatusRequest {})).await;
+        Some(status.ok()?.ok()?.into_inner())
     }
 
     pub fn warnings(&self) -> Vec<String> {
@@ -165,21 +195,33 @@ fn load_request(spec: &Spec, placement: &Placement) -> LoadRequest {
     let split =
         placement.gpus.iter().enumerate().map(|(at, gpu)| (gpu.layers + u32::from(at == last)) as f32);
     LoadRequest {
-        path: spec.path.to_string_lossy().into_owned(),
-        adapter: config.adapter.as_ref().map(|path| path.to_string_lossy().into_owned()),
-        embeds: spec.shape.embeds,
-        context: placement.context,
-        cache_tokens: placement.cache_tokens,
-        parallel: placement.parallel,
-        batch_tokens: placement.batch_tokens,
-        threads: config.threads.unwrap_or(0),
-        gpus: if placement.metal { 1 } else { placement.gpus.len() as u32 },
+        context: placement.size.context,
+        cache_tokens: placement.size.cache_tokens,
+        first_cache_tokens: placement.first_cache_tokens,
+        parallel: placement.size.parallel,
+        batch_tokens: placement.size.batch_tokens,
+        gpus: if placement.unified.is_some() { 1 } else { placement.gpus.len() as u32 },
         gpu_layers: gpu_layers.filter(|layers| *layers > 0).map(|layers| layers.saturating_add(1)),
         tensor_split: if last > 0 { split.collect() } else { Vec::new() },
+        cpu_expert_layers: placement.cpu_expert_layers,
+        ..model_request(spec)
+    }
+}
+
+/// The part of a load that does not depend on its placement.
+pub(crate) fn model_request(spec: &Spec) -> LoadRequest {
+    let (config, text) = (&spec.config, |path: &PathBuf| path.to_string_lossy().into_owned());
+    LoadRequest {
+        path: text(&spec.path),
+        adapter: config.adapter.as_ref().map(text),
+        draft: spec.draft.as_ref().map(text),
+        embeds: spec.embeds,
+        threads: config.threads.unwrap_or(0),
         cache_type: config.cache_type.map(|kind| kind.to_string()).unwrap_or_default(),
         cpu_moe: config.cpu_moe,
         speculation: config.speculation,
         flash_attention: config.flash_attention,
+        ..LoadRequest::default()
     }
 }
 

@@ -36,6 +36,8 @@ pub(crate) struct Death {
     pub reason: String,
     /// Killed outright, and not by us: the kernel does that when memory runs out.
     pub killed_from_outside: bool,
+    /// It said that memory ran out.
+    pub out_of_memory: bool,
     /// The end of its log.
     pub log: String,
 }
@@ -64,18 +66,21 @@ impl Process {
             let (reason, killed_from_outside) = tokio::select! {
                 status = child.wait() => status.map_or_else(|error| (format!("was lost: {error}"), false), describe),
                 reason = asked.recv() => {
-                    // A worker holds nothing that needs saving, and may be too stuck to leave by itself.
+                    // A worker may be too stuck to leave by itself.
                     let _ = child.kill().await;
                     (reason.unwrap_or_else(|| "was stopped".into()), false)
                 }
             };
             drop(lifeline);
-            if let Some(reading) = reading {
+            let out_of_memory = match reading {
                 // A child of the worker could hold the pipe open.
-                let _ = tokio::time::timeout(Duration::from_millis(500), reading).await;
-            }
+                Some(reading) => {
+                    matches!(tokio::time::timeout(Duration::from_millis(500), reading).await, Ok(Ok(true)))
+                }
+                None => false,
+            };
             let log = tail.lock().make_contiguous().join("\n");
-            report.send_replace(Some(Death { reason, killed_from_outside, log }));
+            report.send_replace(Some(Death { reason, killed_from_outside, out_of_memory, log }));
         });
         Ok((Self { pid, kill, death }, ours))
     }
@@ -92,6 +97,7 @@ impl Process {
         known.unwrap_or(Death {
             reason: "was stopped".into(),
             killed_from_outside: false,
+            out_of_memory: false,
             log: String::new(),
         })
     }
@@ -116,9 +122,10 @@ fn describe(status: ExitStatus) -> (String, bool) {
     }
 }
 
-async fn read_log(log: ChildStderr, model: String, pid: u32, tail: Arc<Mutex<VecDeque<String>>>) {
+/// Says whether an error was for lack of memory. llama.cpp aborts on that, so no exit status could tell.
+async fn read_log(log: ChildStderr, model: String, pid: u32, tail: Arc<Mutex<VecDeque<String>>>) -> bool {
     let mut log = BufReader::new(log);
-    let mut bytes = Vec::new();
+    let (mut bytes, mut out_of_memory) = (Vec::new(), false);
     while (&mut log).take(MAX_LINE_BYTES).read_until(b'\n', &mut bytes).await.is_ok_and(|read| read > 0) {
         // A model's metadata ends up here, and must not steer a terminal.
         let line: String = String::from_utf8_lossy(&bytes).chars().filter(|c| !c.is_control()).collect();
@@ -126,6 +133,7 @@ async fn read_log(log: ChildStderr, model: String, pid: u32, tail: Arc<Mutex<Vec
         if line.trim().is_empty() {
             continue;
         }
+        out_of_memory |= line.starts_with("ERROR") && line.contains("out of memory");
         // The runtime puts a request's id last.
         let (text, id) = line.rsplit_once(" request=").map_or((&*line, None), |(text, id)| (text, Some(id)));
         let span = id.map_or_else(tracing::Span::none, |id| tracing::error_span!("request", id = %id));
@@ -136,4 +144,5 @@ async fn read_log(log: ChildStderr, model: String, pid: u32, tail: Arc<Mutex<Vec
             tail.pop_front();
         }
     }
+    out_of_memory
 }

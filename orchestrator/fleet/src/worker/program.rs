@@ -5,10 +5,14 @@ use std::process::Stdio;
 use std::time::Duration;
 
 use drover_chat::{Error, ErrorKind};
-use drover_shared::Format;
+use drover_proto::worker::LoadRequest;
+use drover_shared::{Format, Plan};
+use prost::Message;
 use serde::de::DeserializeOwned;
+use tokio::io::AsyncWriteExt;
 use tokio::process::Command;
 
+use crate::machine::WorkerDevice;
 use crate::spec::Accelerator;
 
 const PROBE_TIMEOUT: Duration = Duration::from_secs(60);
@@ -48,32 +52,47 @@ pub(crate) fn find(folder: &Path, format: Format, own: Option<&Path>) -> Result<
              set `backend = \"safetensors\"`"
         }
         (None, _) => {
-            "the workers belong beside `drover`: copy them with it, or name each one to `cargo install`"
+            "the workers belong beside `drover`: build them with `make build`, copy them with it, or name each one to \
+             `cargo install`"
         }
     };
     let message = format!("the {format} worker is missing: there is no {}", program.display());
     Err(Error::new(ErrorKind::LoadFailed, message).hint(hint))
 }
 
-/// The accelerator that the program was built for. Fails if it cannot run `architecture`.
+#[derive(serde::Deserialize)]
+pub(crate) struct Probe {
+    /// What the program was built for.
+    pub accelerator: Option<Accelerator>,
+    #[serde(default)]
+    pub devices: Vec<WorkerDevice>,
+    /// Why it cannot use them.
+    pub problem: Option<String>,
+    unsupported: Option<String>,
+}
+
+/// Fails if the program cannot run `architecture`.
 pub(crate) async fn probe(
     program: &Path,
     model: &str,
     architecture: Option<&str>,
-) -> Result<Option<Accelerator>, Error> {
-    #[derive(serde::Deserialize)]
-    struct Answer {
-        accelerator: Option<Accelerator>,
-        unsupported: Option<String>,
-    }
-
-    match ask(program, "--probe", architecture).await? {
-        Answer { accelerator, unsupported: None } => Ok(accelerator),
-        Answer { unsupported: Some(reason), .. } => {
+    sees_gpus: bool,
+) -> Result<Probe, Error> {
+    match ask(program, ["--probe"].into_iter().chain(architecture), sees_gpus, &[]).await? {
+        probe @ Probe { unsupported: None, .. } => Ok(probe),
+        Probe { unsupported: Some(reason), .. } => {
             Err(Error::new(ErrorKind::LoadFailed, format!("model '{model}' is not supported: {reason}"))
                 .hint("choose another model or another build of it; GGUF covers the most architectures"))
         }
     }
+}
+
+pub(crate) async fn plan(program: &Path, model: &str, request: LoadRequest) -> Result<Plan, Error> {
+    let answer: Result<Plan, String> = ask(program, ["--plan"], false, &request.encode_to_vec()).await?;
+    answer.map_err(|reason| {
+        Error::new(ErrorKind::LoadFailed, format!("model '{model}' failed to load: {reason}"))
+            .hint("check the model's files and its config")
+    })
 }
 
 /// Has the program test its own kernels on the GPUs. `None` if it has none.
@@ -84,17 +103,31 @@ pub(crate) async fn self_check(program: &Path) -> Option<Result<(), String>> {
         problem: Option<String>,
     }
 
-    match ask(program, "--self-check", None).await {
+    match ask(program, ["--self-check"], true, &[]).await {
         Ok(Answer { ran, problem }) => ran.then(|| problem.map_or(Ok(()), Err)),
         Err(error) => Some(Err(error.message)),
     }
 }
 
 /// Runs the program with a flag that makes it print one JSON value.
-async fn ask<T: DeserializeOwned>(program: &Path, flag: &str, value: Option<&str>) -> Result<T, Error> {
+async fn ask<T: DeserializeOwned>(
+    program: &Path,
+    arguments: impl IntoIterator<Item = &str>,
+    sees_gpus: bool,
+    input: &[u8],
+) -> Result<T, Error> {
     let mut command = command(program);
-    command.arg(flag).args(value).stdin(Stdio::null());
-    let output = match tokio::time::timeout(PROBE_TIMEOUT, command.output()).await {
+    command.args(arguments).stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
+    command.envs((!sees_gpus).then_some(("CUDA_VISIBLE_DEVICES", "")));
+    let output = async {
+        let mut child = command.spawn()?;
+        if let Some(mut stdin) = child.stdin.take() {
+            // If it has died, its status says more.
+            let _ = stdin.write_all(input).await;
+        }
+        child.wait_with_output().await
+    };
+    let output = match tokio::time::timeout(PROBE_TIMEOUT, output).await {
         Ok(output) => output.map_err(|error| cannot_run(program, &error))?,
         Err(_) => return Err(cannot_run(program, &"it did not answer")),
     };

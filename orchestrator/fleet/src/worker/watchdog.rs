@@ -13,10 +13,11 @@ use crate::machine::{self, Activity};
 const PATIENCE: u32 = 10;
 const POLLS_PER_LIMIT: u32 = 4;
 
-/// Kills the process when it stops answering, or when its engine stops making progress.
-pub(super) async fn watch(process: Process, mut client: Client, limit: Duration) {
+/// Kills the process when it stops answering, or when its engine stops making progress. It also logs a disk
+/// that has failed, since only this asks an idle worker.
+pub(super) async fn watch(model: String, process: Process, mut client: Client, limit: Duration) {
     let interval = limit / POLLS_PER_LIMIT;
-    let mut stall = Stall::default();
+    let (mut stall, mut has_warned) = (Stall::default(), false);
     let verdict = async {
         loop {
             tokio::time::sleep(interval).await;
@@ -25,6 +26,9 @@ pub(super) async fn watch(process: Process, mut client: Client, limit: Duration)
                 Some(Ok(status)) => status.into_inner(),
                 Some(Err(_)) => continue,
             };
+            if !status.disk_problem.is_empty() && !std::mem::replace(&mut has_warned, true) {
+                tracing::warn!(model, "{}", status.disk_problem);
+            }
             let activity = || machine::activity(process.pid).unwrap_or_default();
             if stall.is_hung(&status, limit, activity) {
                 return format!("made no progress for {:.1} s", status.busy_ms as f64 / 1000.0);

@@ -10,8 +10,8 @@ use std::thread::sleep;
 use std::time::Duration;
 
 use drover_runtime::{
-    About, Batch, Candidates, Cuts, Engine, EngineError, Forks, Limits, LoadRequest, Loaded, Mask, PieceKind,
-    Probe, SamplingDefaults, SeqId, Token,
+    About, Batch, Block, Candidates, Cuts, Engine, EngineError, Forks, Limits, LoadRequest, Loaded, Mask,
+    PieceKind, Plan, Probe, SamplingDefaults, SeqId, Token, process_overhead,
 };
 use memchr::memmem::find;
 use serde_json::{Value, json};
@@ -44,6 +44,8 @@ struct Sequence {
     shortest_cut: usize,
     /// Its last change was a step that gave logits.
     decoding: bool,
+    /// It was forked or restored to a length for which it has no state.
+    lacks_state: bool,
 }
 
 #[derive(Clone)]
@@ -60,6 +62,12 @@ impl Engine for Scripted {
 
     fn probe(_: Option<&str>) -> Probe {
         Probe::default()
+    }
+
+    fn plan(request: &LoadRequest) -> Result<Plan, EngineError> {
+        let mut plan = Plan::opaque(fs::metadata(&request.path).map_or(0, |metadata| metadata.len()));
+        plan.on_cpu.scratch = process_overhead(0);
+        Ok(plan)
     }
 
     fn load(request: &LoadRequest) -> Result<Loaded<Self>, EngineError> {
@@ -98,7 +106,7 @@ impl Engine for Scripted {
             logits: Vec::new(),
             tops: Vec::new(),
         };
-        Ok(Loaded { engine, tokenizer, limits, about })
+        Ok(Loaded { engine, tokenizer, limits, about, cache_layout: String::new() })
     }
 
     fn submit(&mut self, batch: &Batch) -> Result<(), EngineError> {
@@ -115,6 +123,7 @@ impl Engine for Scripted {
         self.logits.clear();
         for (chunk, tokens) in batch.iter() {
             assert_eq!(chunk.position, self.sequences[chunk.seq].cells.len(), "a chunk is out of place");
+            assert!(!self.sequences[chunk.seq].lacks_state, "a sequence runs without its state");
             assert!(chunk.position + chunk.len <= self.limits.context, "a sequence is beyond the context");
             assert!(chunk.outputs <= 1 + self.limits.draft_tokens, "a chunk has too many guesses");
             let (silent, outputs) = tokens.split_at(chunk.len - chunk.outputs);
@@ -161,6 +170,7 @@ impl Engine for Scripted {
     }
 
     fn truncate(&mut self, seq: SeqId, len: usize) -> Result<(), EngineError> {
+        assert!(len >= self.sequences[seq].shortest_cut, "a sequence cannot be cut to {len}");
         self.sequences[seq] = self.prefix(seq, len, Rc::clone);
         Ok(())
     }
@@ -183,6 +193,56 @@ impl Engine for Scripted {
 
     fn shortest_cut(&self, seq: SeqId) -> usize {
         self.sequences[seq].shortest_cut
+    }
+
+    fn save(&mut self, block: &Block) -> Result<Vec<u8>, EngineError> {
+        let cells = &self.sequences[block.seq].cells[block.position..][..block.len];
+        let saved: Vec<(Token, u64)> = cells.iter().map(|cell| (cell.token, cell.hash)).collect();
+        if let Some(paged) = &self.paged {
+            assert!(
+                paged.read(block.pages).zip(&saved).all(|(hash, it)| hash == it.1),
+                "a block has other pages"
+            );
+        }
+        Ok(json!(saved).to_string().into_bytes())
+    }
+
+    fn restore(&mut self, block: &Block, bytes: &[u8]) -> Result<(), EngineError> {
+        let saved: Vec<(Token, u64)> = serde_json::from_slice(bytes).expect("a block that this engine saved");
+        assert_eq!((self.sequences[block.seq].cells.len(), saved.len()), (block.position, block.len));
+        match &mut self.paged {
+            Some(paged) => paged.write(block.pages, saved.iter().map(|(_, hash)| *hash)),
+            None => self.check_room(block.len)?,
+        }
+        for (token, hash) in saved {
+            assert_eq!(self.append(block.seq, token), hash, "a block follows another prefix");
+        }
+        self.sequences[block.seq].lacks_state = self.limits.cuts != Cuts::Anywhere;
+        Ok(())
+    }
+
+    fn save_state(&mut self, seq: SeqId) -> Result<Vec<u8>, EngineError> {
+        assert!(!self.sequences[seq].lacks_state, "a sequence has no state to save");
+        Ok(json!(self.sequences[seq].cells.last().map(|cell| cell.hash)).to_string().into_bytes())
+    }
+
+    fn restore_state(&mut self, seq: SeqId, bytes: &[u8]) -> Result<(), EngineError> {
+        let sequence = &mut self.sequences[seq];
+        (sequence.lacks_state, sequence.shortest_cut) = (false, sequence.cells.len());
+        assert_eq!(self.save_state(seq)?, bytes, "a state is another sequence's");
+        Ok(())
+    }
+
+    fn grow(&mut self, limits: &Limits) -> Result<(), EngineError> {
+        assert!(
+            (self.limits.cache_tokens + 1..=self.limits.most_cache_tokens).contains(&limits.cache_tokens)
+        );
+        if self.script.memory_tokens.is_some_and(|most| limits.cache_tokens > most) {
+            return Err(EngineError::OutOfMemory("the script says so".into()));
+        }
+        self.limits.cache_tokens = limits.cache_tokens;
+        self.paged.iter_mut().for_each(|paged| paged.grow(limits));
+        Ok(())
     }
 }
 
@@ -224,12 +284,13 @@ impl Scripted {
     }
 
     fn prefix(&self, seq: SeqId, len: usize, keep: impl Fn(&Rc<Cell>) -> Rc<Cell>) -> Sequence {
-        let Sequence { cells, text, shortest_cut, .. } = &self.sequences[seq];
-        assert!(len > 0 && len >= *shortest_cut, "a sequence cannot be cut to {len}");
+        let Sequence { cells, text, shortest_cut, lacks_state, .. } = &self.sequences[seq];
+        assert!(len > 0, "a sequence cannot be cut to nothing");
         Sequence {
             cells: cells[..len].iter().map(keep).collect(),
             text: text[..cells[len - 1].text_len].to_vec(),
-            shortest_cut: *shortest_cut,
+            shortest_cut: len.min(*shortest_cut),
+            lacks_state: *lacks_state || len < *shortest_cut,
             decoding: false,
         }
     }
@@ -265,7 +326,12 @@ fn limits(script: &Script, request: &LoadRequest) -> Limits {
             script::Forks::Copy => Forks::Copy,
             script::Forks::Never => Forks::Never,
         },
-        cuts: if script.rewind.is_some() { Cuts::Limited } else { Cuts::Anywhere },
+        cuts: match script.rewind {
+            None => Cuts::Anywhere,
+            Some(0) => Cuts::Never,
+            Some(_) => Cuts::Limited,
+        },
+        scans_whole_cache: script.scans_whole_cache,
         ..usual
     }
 }

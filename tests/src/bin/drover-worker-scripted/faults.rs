@@ -35,6 +35,7 @@ pub fn strike(
     match fault.action {
         Action::Nan => Ok(true),
         Action::Error => Err(EngineError::Failed("a scripted engine error".into())),
+        Action::OutOfMemory => Err(EngineError::OutOfMemory("a scripted shortage".into())),
         Action::Panic => panic!("a scripted panic"),
         Action::Crash => {
             tracing::error!("a scripted crash");

@@ -44,7 +44,7 @@
 //!
 //! | Key | Meaning |
 //! |---|---|
-//! | `action` | `crash` (SIGKILL), `hang`, `panic`, `error` (the engine fails) or `nan` (that sequence's logits). |
+//! | `action` | `crash` (SIGKILL), `hang`, `panic`, `error` (the engine fails), `out_of_memory` or `nan` (that sequence's logits). |
 //! | `after`, `after_bytes` | Once a reply contains this text, or is this long. |
 //! | `contains` | When a sequence in the batch, prompt included, contains this text: a poison prompt. |
 //! | `times` | Only the first N times, over all workers. The file `SCRIPT.fault-INDEX` gains a byte each time. |
@@ -75,6 +75,8 @@
 //! | `forks` | `"share"` | Or `"pages"`, `"copy"` or `"never"`. |
 //! | `rewind` | any | The most tokens that can be cut off: 0 is a recurrent model, and more is a sliding window. |
 //! | `sequences` | the runtime's | Cached sequences. |
+//! | `scans_whole_cache` | `false` | Says that idle tokens slow its steps, as llama.cpp does. |
+//! | `memory_tokens` | none | The cache runs out of memory if it grows past this. |
 //! | `real_cache_tokens` | none | Report a full cache past this, although the limits promise more. |
 //!
 //! The engine panics if the runtime breaks one of its limits.

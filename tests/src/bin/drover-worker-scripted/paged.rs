@@ -1,6 +1,6 @@
 //! A paged cache that holds a hash for each token, to check the runtime's page tables against the truth.
 
-use drover_runtime::{Batch, Limits, SeqId};
+use drover_runtime::{Batch, Limits, Page, SeqId};
 
 pub const PAGE_TOKENS: usize = 16;
 
@@ -9,6 +9,20 @@ pub struct Paged(Vec<[u64; PAGE_TOKENS]>);
 impl Paged {
     pub fn new(limits: &Limits) -> Self {
         Self(vec![[0; PAGE_TOKENS]; limits.pages()])
+    }
+
+    pub fn grow(&mut self, limits: &Limits) {
+        self.0.resize(limits.pages(), [0; PAGE_TOKENS]);
+    }
+
+    pub fn read(&self, pages: &[Page]) -> impl Iterator<Item = u64> {
+        pages.iter().flat_map(|&page| self.0[page as usize])
+    }
+
+    pub fn write(&mut self, pages: &[Page], hashes: impl Iterator<Item = u64>) {
+        for (index, hash) in hashes.enumerate() {
+            self.0[pages[index / PAGE_TOKENS] as usize][index % PAGE_TOKENS] = hash;
+        }
     }
 
     /// `hashes` gives those of a whole sequence, with the batch's tokens.
@@ -29,8 +43,7 @@ impl Paged {
         }
         assert!(tables.is_empty(), "the batch has pages for no token");
         for (table, hashes) in sequences {
-            let cached = table.iter().flat_map(|&page| self.0[page as usize]);
-            assert!(cached.take(hashes.len()).eq(hashes), "a sequence's pages hold other tokens");
+            assert!(self.read(table).take(hashes.len()).eq(hashes), "a sequence's pages hold other tokens");
         }
     }
 }

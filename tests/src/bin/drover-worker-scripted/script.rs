@@ -33,6 +33,8 @@ pub struct Script {
     pub forks: Forks,
     pub rewind: Option<usize>,
     pub sequences: Option<usize>,
+    pub scans_whole_cache: bool,
+    pub memory_tokens: Option<usize>,
     pub real_cache_tokens: Option<usize>,
 }
 
@@ -71,6 +73,8 @@ impl Default for Script {
             forks: Forks::Share,
             rewind: None,
             sequences: None,
+            scans_whole_cache: false,
+            memory_tokens: None,
             real_cache_tokens: None,
         }
     }
@@ -112,6 +116,7 @@ pub enum Action {
     Panic,
     Error,
     Nan,
+    OutOfMemory,
 }
 
 #[derive(Default, Deserialize)]

@@ -11,6 +11,7 @@ cases!(check {
     gguf_sliding_window: Gguf, "gemma3";
     gguf_recurrent: Gguf, "mamba";
     gguf_hybrid: Gguf, "lfm2";
+    gguf_hybrid_with_a_head: Gguf, "qwen35";
     safetensors_sliding_window: Safetensors, "gemma3_text";
     safetensors_experts: Safetensors, "qwen3_moe";
     emulated_cuda_sliding_window: Emulated, "gemma3_text";
@@ -20,7 +21,7 @@ cases!(check {
 });
 
 /// A fresh worker computes the first and the last token's logits in one go.
-async fn verify(model: &Model, request: &GenerateRequest, answer: &Answer) {
+pub async fn verify(model: &Model, request: &GenerateRequest, answer: &Answer) {
     for index in [0, answer.tokens.len() - 1] {
         let generated = answer.tokens[..index].to_vec();
         let one = GenerateRequest { generated, max_tokens: Some(index as u32 + 1), ..request.clone() };
@@ -61,9 +62,9 @@ async fn check(engine: Engine, name: &str) {
     let before = worker.status().await.steps;
     verify(&model, &request, &worker.generate(request.clone()).await).await;
     let steps = worker.status().await.steps - before;
-    assert_eq!(steps < 200, !["mamba", "lfm2"].contains(&name), "{steps} steps");
+    assert!(steps < 200, "{steps} steps");
 
-    // Together these outgrow the cache, so some are set aside.
+    // Together these outgrow the cache, so some are preempted.
     let requests = [5, 6, 7, 8, 9].map(|seed| noise(&format!("{}{}", &system[..300], digits(seed, 30)), 400));
     let answers = join_all(requests.iter().map(|request| worker.generate(request.clone()))).await;
     for (request, answer) in requests.iter().zip(&answers) {

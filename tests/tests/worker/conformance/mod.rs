@@ -5,9 +5,12 @@
 
 mod caches;
 mod cuda;
+mod drafts;
 mod families;
 mod memory;
 mod nudge;
+mod plan;
+mod prompt_cache;
 mod refusals;
 mod restart;
 
@@ -155,10 +158,16 @@ impl Engine {
 
 impl Model {
     async fn start(&self) -> Worker {
+        self.start_with(|_| {}).await
+    }
+
+    async fn start_with(&self, adjust: impl FnOnce(&mut LoadRequest)) -> Worker {
         // llama.cpp's flash attention sums at half precision, and drifts by more than the tolerance. Drover's does not.
         let has_own_kernel = cfg!(target_arch = "x86_64") && gpus() == 0;
         let flash_attention = (self.engine == Engine::Gguf && !has_own_kernel).then_some(false);
-        let request = LoadRequest { context: 1500, flash_attention, ..self.engine.load_request(&self.path) };
+        let mut request =
+            LoadRequest { context: 1500, flash_attention, ..self.engine.load_request(&self.path) };
+        adjust(&mut request);
         self.engine.start(request).await
     }
 }

@@ -17,14 +17,20 @@ pub struct Gguf {
     tensors: Vec<(String, Vec<u64>, Vec<f32>)>,
 }
 
-/// Two layers of "llama" (full attention), "gemma3" (a sliding window), "mamba" (recurrent) or "lfm2" (hybrid).
+/// Two layers of "llama" (full attention), "gemma3" (a sliding window), "mamba" (recurrent), "lfm2" (hybrid) or
+/// "qwen35" (hybrid, with an MTP head as a third).
 pub fn model(architecture: &str) -> Gguf {
     let mut file = Gguf::default();
     let key = |name: &str| format!("{architecture}.{name}");
     file.text("general.architecture", architecture);
     file.float(&key("attention.layer_norm_rms_epsilon"), 1e-5);
-    let sizes =
-        [("block_count", 2), ("context_length", 2048), ("embedding_length", 64), ("feed_forward_length", 64)];
+    let layers = if architecture == "qwen35" { 3 } else { 2 };
+    let sizes = [
+        ("block_count", layers),
+        ("context_length", 2048),
+        ("embedding_length", 64),
+        ("feed_forward_length", 64),
+    ];
     let more: &[_] = match architecture {
         "gemma3" => &[("attention.head_count", 2), ("attention.sliding_window", WINDOW)],
         "mamba" => &[
@@ -32,6 +38,16 @@ pub fn model(architecture: &str) -> Gguf {
             ("ssm.inner_size", 128),
             ("ssm.state_size", 16),
             ("ssm.time_step_rank", 8),
+        ],
+        "qwen35" => &[
+            ("attention.head_count", 2),
+            ("full_attention_interval", 2),
+            ("nextn_predict_layers", 1),
+            ("ssm.conv_kernel", 4),
+            ("ssm.group_count", 2),
+            ("ssm.inner_size", 64),
+            ("ssm.state_size", 16),
+            ("ssm.time_step_rank", 4),
         ],
         "lfm2" => &[("attention.head_count", 2), ("shortconv.l_cache", 3)],
         _ => &[("attention.head_count", 2)],
@@ -42,6 +58,13 @@ pub fn model(architecture: &str) -> Gguf {
     if architecture == "lfm2" {
         file.array(&key("attention.head_count_kv"), 4, [0u32, 2].map(|heads| heads.to_le_bytes().to_vec()));
     }
+    if architecture == "qwen35" {
+        file.array(
+            &key("rope.dimension_sections"),
+            5,
+            [6i32, 5, 5, 0].map(|pairs| pairs.to_le_bytes().to_vec()),
+        );
+    }
     file.add_tokenizer();
     file.tensor("token_embd.weight", &[WIDTH, VOCABULARY]);
     file.tensor("output.weight", &[WIDTH, VOCABULARY]);
@@ -49,7 +72,7 @@ pub fn model(architecture: &str) -> Gguf {
         if architecture == "lfm2" { "token_embd_norm.weight" } else { "output_norm.weight" },
         &[WIDTH],
     );
-    for layer in 0..2 {
+    for layer in 0..layers {
         for (names, shape) in layer_tensors(architecture, layer) {
             for name in names.split(' ') {
                 let suffix = if name.ends_with(".bias") || ["ssm_a", "ssm_d"].contains(&name) {
@@ -78,6 +101,21 @@ fn layer_tensors(architecture: &str, layer: u32) -> Vec<(&'static str, &'static 
                 ("ssm_out", &[128, 64]),
             ];
         }
+        ("qwen35", 0) => vec![
+            ("attn_qkv", &[64, 128]),
+            ("attn_gate ssm_out", &[64, 64]),
+            ("ssm_conv1d", &[4, 128]),
+            ("ssm_dt.bias ssm_a", &[4]),
+            ("ssm_beta ssm_alpha", &[64, 4]),
+            ("ssm_norm", &[16]),
+        ],
+        ("qwen35", _) => {
+            vec![
+                ("attn_q", &[64, 128]),
+                ("attn_k attn_v attn_output", &[64, 64]),
+                ("attn_q_norm attn_k_norm", &[32]),
+            ]
+        }
         ("lfm2", 0) => {
             vec![
                 ("shortconv.conv", &[3, 64]),
@@ -93,7 +131,13 @@ fn layer_tensors(architecture: &str, layer: u32) -> Vec<(&'static str, &'static 
     if architecture == "gemma3" {
         tensors.push(("post_attention_norm post_ffw_norm", &[64]));
     }
-    tensors.push(("attn_norm ffn_norm", &[64]));
+    if (architecture, layer) == ("qwen35", 2) {
+        tensors.extend([("nextn.eh_proj", &[128, 64][..]), ("nextn.enorm nextn.hnorm", &[64])]);
+    }
+    tensors.push((
+        if architecture == "qwen35" { "attn_norm post_attention_norm" } else { "attn_norm ffn_norm" },
+        &[64],
+    ));
     tensors.push(("ffn_gate ffn_up ffn_down", &[64, 64]));
     tensors
 }

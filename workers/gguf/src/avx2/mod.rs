@@ -11,7 +11,6 @@ mod product;
 
 use std::ffi::{c_int, c_void};
 
-use llama_cpp_2::context::params::LlamaContextParams;
 use llama_cpp_sys_2::{self as sys, ggml_tensor};
 
 use self::attention::Attention;
@@ -35,15 +34,9 @@ struct Custom {
     scale: f32,
 }
 
-/// For a context whose graph runs wholly on the CPU.
-pub fn install(mut parameters: LlamaContextParams) -> LlamaContextParams {
-    const _: () = assert!(size_of::<LlamaContextParams>() == size_of::<sys::llama_context_params>());
-    if lanes::is_supported() {
-        // SAFETY: the wrapper has one field, of the same size as itself, and no setter for this part of it.
-        let raw = unsafe { &mut *(&raw mut parameters).cast::<sys::llama_context_params>() };
-        raw.cb_eval = Some(take_over);
-    }
-    parameters
+/// For a context whose graph runs wholly on the CPU. `None` if this processor lacks the instructions.
+pub fn callback() -> sys::ggml_backend_sched_eval_callback {
+    lanes::is_supported().then_some(take_over)
 }
 
 /// It asks for no node's result, so the graph still runs in one piece.
@@ -99,7 +92,7 @@ fn holds<T>(tensor: &ggml_tensor, kind: sys::ggml_type) -> bool {
 }
 
 unsafe extern "C" fn attend(node: *mut ggml_tensor, thread: c_int, threads: c_int, _: *mut c_void) {
-    // SAFETY: `take_over` wrote the parameters and checked the sources, and `install` checked the processor. The
+    // SAFETY: `take_over` wrote the parameters and checked the sources, and `callback` checked the processor. The
     // sources are not written during this node, and each row of the output belongs to one thread.
     unsafe {
         let node = &*node;

@@ -2,11 +2,13 @@
 //! else holds the array.
 
 use mlx_rs::ops::indexing::{TryIndexMutOp, TryIndexOp};
-use mlx_rs::{Array, ops, transforms};
+use mlx_rs::{Array, Dtype, ops, transforms};
 
-use crate::error::Result;
+use crate::error::{Result, invalid};
 
-const BLOCK_TOKENS: i32 = 128;
+const BLOCK_TOKENS: i32 = drover_folder::CACHE_BLOCK_TOKENS as i32;
+
+const TYPES: [Dtype; 3] = [Dtype::Float32, Dtype::Float16, Dtype::Bfloat16];
 
 /// It does not know its length: each call says how much of it counts.
 pub struct Cache {
@@ -50,6 +52,38 @@ impl Cache {
             *self = self.fork(length)?;
         }
         Ok(())
+    }
+
+    /// The index of the type in [`TYPES`], and then every store's `[heads, len, width]`.
+    pub fn save(&self, position: i32, len: i32) -> Result<Vec<u8>> {
+        let dtype = self.arrays().next().map(Array::dtype);
+        let index = TYPES.iter().position(|&known| Some(known) == dtype);
+        let mut bytes = vec![index.ok_or_else(|| invalid("the cache has an unknown type"))? as u8];
+        let part = |store: &Array| Ok(store.try_index((.., .., position..position + len))?.reshape(&[-1])?);
+        let parts = self.arrays().map(part).collect::<Result<Vec<_>>>()?;
+        bytes.extend(ops::concatenate(&parts, 0)?.view_dtype(Dtype::Uint8)?.to_vec_exact::<u8>()?);
+        Ok(bytes)
+    }
+
+    /// Appends what [`Cache::save`] gave. `shapes` has each layer's `[1, heads, tokens, width]`.
+    pub fn restore(&mut self, position: i32, shapes: &[[i32; 4]], bytes: &[u8]) -> Result<()> {
+        let damaged = || invalid("a saved block is of another model");
+        let (&index, bytes) = bytes.split_first().ok_or_else(damaged)?;
+        let dtype = *TYPES.get(usize::from(index)).ok_or_else(damaged)?;
+        let numbers = Array::from_slice(bytes, &[bytes.len() as i32]).view_dtype(dtype)?;
+        if numbers.dim(0) != shapes.iter().map(|shape| 2 * shape.iter().product::<i32>()).sum::<i32>() {
+            return Err(damaged());
+        }
+        let mut end = 0;
+        for (layer, shape) in shapes.iter().enumerate() {
+            let mut next = || {
+                let start = end;
+                end += shape.iter().product::<i32>();
+                numbers.try_index(start..end)?.reshape(shape)
+            };
+            self.append(layer, position, &next()?, &next()?)?;
+        }
+        Ok(transforms::eval(self.arrays())?)
     }
 
     pub fn fork(&self, length: i32) -> Result<Self> {

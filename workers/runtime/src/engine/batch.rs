@@ -66,3 +66,18 @@ pub struct Chunk {
     /// How many of the last tokens need logits. Zero in the middle of a prompt.
     pub outputs: usize,
 }
+
+/// The prompt cache keeps a sequence in blocks of this many tokens. It is a multiple of every engine's page.
+pub const BLOCK_TOKENS: usize = 64;
+
+/// Part of a sequence, to save or restore.
+#[derive(Clone, Copy, Debug)]
+pub struct Block<'a> {
+    pub seq: SeqId,
+    /// A multiple of [`BLOCK_TOKENS`].
+    pub position: usize,
+    /// From one to [`BLOCK_TOKENS`].
+    pub len: usize,
+    /// Under [`Forks::Pages`](super::Forks::Pages), where its tokens are.
+    pub pages: &'a [Page],
+}

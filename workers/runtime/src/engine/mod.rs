@@ -11,6 +11,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 pub use drover_proto::worker::{LoadRequest, SamplingDefaults};
+pub use drover_shared::Plan;
 
 pub use self::batch::*;
 pub use self::limits::*;
@@ -29,6 +30,10 @@ pub trait Engine: Sized {
 
     /// Says what this build can do, without loading a model.
     fn probe(architecture: Option<&str>) -> Probe;
+
+    /// Says what the model would take, on the CPU and on GPUs, without loading it. The request's sizes and devices
+    /// are not set yet.
+    fn plan(request: &LoadRequest) -> Result<Plan, EngineError>;
 
     /// Tests this build's own kernels on every GPU that it sees, without a model. `None` if it has none to test.
     fn self_check() -> Option<Result<(), EngineError>> {
@@ -80,17 +85,60 @@ pub trait Engine: Sized {
 
     /// Gives the empty sequence `to` the first `len` tokens of `from`. `len` is bounded as for `truncate`.
     ///
+    /// If [`Engine::restore_state`] is to follow, `len` may be any length.
     /// After [`EngineError::CacheFull`], `to` is still empty and the runtime does without the fork.
     fn fork(&mut self, from: SeqId, to: SeqId, len: usize) -> Result<(), EngineError>;
 
     /// Empties `seq`.
     fn free(&mut self, seq: SeqId);
 
-    /// The shortest prefix to which `seq` can still be truncated or forked. Asked only under [`Cuts::Limited`].
+    /// The shortest prefix to which `seq` can still be truncated or forked. Not asked under [`Cuts::Anywhere`].
     ///
     /// For recurrent state it is the whole length. For a sliding window it rises as old cells are dropped.
     fn shortest_cut(&self, _seq: SeqId) -> usize {
         0
+    }
+
+    /// Under [`Cuts::Never`], drops wrong guesses: `seq` becomes `backup` again, its fork from before the last step.
+    ///
+    /// The first `right` tokens of `seq` will come again.
+    fn revert(&mut self, seq: SeqId, backup: SeqId, len: usize, _right: usize) -> Result<(), EngineError> {
+        self.free(seq);
+        self.fork(backup, seq, len)
+    }
+
+    /// A whole step of the model's own head for guessing, where [`Limits::has_head`]. Its rows replace the last step's.
+    ///
+    /// Each chunk is one token, which follows its sequence or the head's own last step. No sequence changes.
+    fn step_head(&mut self, _batch: &Batch) -> Result<(), EngineError> {
+        Err(EngineError::Failed("this model has no head for guessing".into()))
+    }
+
+    /// Copies out what is cached for each of a block's tokens.
+    fn save(&mut self, block: &Block) -> Result<Vec<u8>, EngineError>;
+
+    /// Appends a saved block to its sequence, which ends where the block starts.
+    ///
+    /// After [`EngineError::Invalid`] or [`EngineError::CacheFull`] nothing has changed, and the runtime recomputes.
+    fn restore(&mut self, block: &Block, bytes: &[u8]) -> Result<(), EngineError>;
+
+    /// Copies out what exists only for the whole of `seq`: windows and recurrent state. Not called under
+    /// [`Cuts::Anywhere`].
+    fn save_state(&mut self, _seq: SeqId) -> Result<Vec<u8>, EngineError> {
+        Ok(Vec::new())
+    }
+
+    /// Completes a sequence that was forked and restored to the length at which `bytes` were saved.
+    fn restore_state(&mut self, _seq: SeqId, _bytes: &[u8]) -> Result<(), EngineError> {
+        Ok(())
+    }
+
+    /// Enlarges the cache to `limits.cache_tokens`, and keeps what it holds. An engine that allocates as it goes has
+    /// nothing to do.
+    ///
+    /// After [`EngineError::OutOfMemory`] it goes on at its old size.
+    fn grow(&mut self, _limits: &Limits) -> Result<(), EngineError> {
+        Ok(())
     }
 }
 
@@ -120,6 +168,8 @@ pub struct Loaded<E> {
     pub tokenizer: Arc<dyn Tokenizer>,
     pub limits: Limits,
     pub about: About,
+    /// Whatever decides the meaning of saved bytes, besides the files, the backend and Drover's version.
+    pub cache_layout: String,
 }
 
 /// What the model's files say. It is passed on in the handshake.
@@ -139,6 +189,8 @@ pub struct About {
 pub struct Probe {
     /// "cuda" or "metal", if this build has one.
     pub accelerator: Option<&'static str>,
+    /// Why this build cannot use the accelerator here, although its driver may be well.
+    pub problem: Option<String>,
     /// Why the architecture cannot be loaded, and what would work.
     pub unsupported: Option<String>,
 }

@@ -113,7 +113,7 @@ impl Odds {
     const PRIOR_WEIGHT: f32 = 4.0;
     const MEMORY: f32 = 0.97;
 
-    fn new(chance: f32) -> Self {
+    pub fn new(chance: f32) -> Self {
         Self { hits: chance * Self::PRIOR_WEIGHT, tries: Self::PRIOR_WEIGHT }
     }
 

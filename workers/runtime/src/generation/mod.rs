@@ -16,7 +16,7 @@ use drover_proto::worker::finished::Reason;
 use drover_proto::worker::{Finished, Output, TokenLogprobs};
 use tonic::Status;
 
-pub use self::draft::{Drafter, Guess};
+pub use self::draft::{Drafter, Guess, Odds};
 pub use self::logits::{Row, log_sum_exp};
 pub use self::sampler::{Sampler, Scratch};
 pub use self::span::Span;
@@ -116,11 +116,39 @@ impl Generation {
         self.rules.grammar.as_ref()?.built_mask(drafted)
     }
 
+    /// The token after the last guess is drawn in the same step, and must fit too.
+    pub fn room_for_guesses(&self) -> usize {
+        (self.prompt_len + self.rules.max_tokens).saturating_sub(self.tokens.len() + 1)
+    }
+
+    /// Draws from a proposer's row for the token `ahead` of the next. Gives the token and its probability there.
+    ///
+    /// The draw has the same random numbers as the real one will, so two similar rows agree even when sampled.
+    pub fn propose(
+        &self,
+        mut row: Row<impl Engine>,
+        vocabulary: usize,
+        ahead: usize,
+        scratch: &mut Scratch,
+    ) -> Result<(Token, f32), EngineError> {
+        let (sampler, position) = (&self.rules.sampler, self.tokens.len() + ahead);
+        if let Some(candidates) = row.candidates()
+            && let Some(token) = sampler.draw_among(candidates, None, position, scratch)
+            && let Some(drawn) = candidates.list.iter().find(|it| it.token == token)
+            && (token as usize) < self.vocabulary.size()
+        {
+            return Ok((token, (drawn.score - candidates.log_sum_exp).exp()));
+        }
+        let logits = row.logits(vocabulary.min(self.vocabulary.size()))?;
+        // A broken row is only a wrong guess.
+        let token = sampler.draw(logits, None, position, scratch).unwrap_or(0);
+        Ok((token, (logits[token as usize] - log_sum_exp(logits)).exp()))
+    }
+
     /// Fills `guesses` with up to `most` tokens that may come next, each with a chance above `floor`.
     pub fn guess(&mut self, most: usize, floor: f32, guesses: &mut Vec<Guess>) {
-        let Rules { drafter: Some(drafter), grammar, max_tokens, .. } = &mut self.rules else { return };
-        // The token after the last guess is drawn in the same step, and must fit too.
-        let most = most.min((self.prompt_len + *max_tokens).saturating_sub(self.tokens.len() + 1));
+        let most = most.min(self.room_for_guesses());
+        let Rules { drafter: Some(drafter), grammar, .. } = &mut self.rules else { return };
         guesses.extend(drafter.guesses(&self.tokens).take(most).take_while(|guess| guess.chance > floor));
 
         let Some(grammar) = grammar else { return };
@@ -165,7 +193,7 @@ impl Generation {
         self.prompt_len
     }
 
-    /// Records the prefix found on admission. One found after being set aside is this request's own work.
+    /// Records the prefix found on admission. One found after a preemption is this request's own work.
     pub fn note_cached(&mut self, tokens: usize) {
         self.cached_tokens.get_or_insert(tokens.min(self.prompt_len));
     }

@@ -24,14 +24,16 @@ impl MaskBuilder {
     pub fn build<'a>(&mut self, running: &'a mut [Running]) -> Result<Vec<Option<Mask<'a>>>, EngineError> {
         let mut constrained: Vec<&mut Running> =
             running.iter_mut().filter(|job| job.draws() && job.generation.has_grammar()).collect();
-        let build = |job: &mut &mut Running| job.generation.build_masks(&job.draft);
+        let build = |job: &mut &mut Running| job.generation.build_masks(&job.speculation.draft);
         match constrained.len() {
             0 => return Ok(Vec::new()),
             1 => constrained.iter_mut().for_each(build),
             _ => self.pool()?.install(|| constrained.par_iter_mut().for_each(build)),
         }
         let drawing = running.iter().filter(|job| job.draws());
-        Ok(drawing.flat_map(|job| (0..=job.draft.len()).map(|row| job.generation.built_mask(row))).collect())
+        Ok(drawing
+            .flat_map(|job| (0..=job.speculation.draft.len()).map(|row| job.generation.built_mask(row)))
+            .collect())
     }
 
     fn pool(&mut self) -> Result<&ThreadPool, EngineError> {

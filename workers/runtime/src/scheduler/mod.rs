@@ -1,26 +1,40 @@
 //! Continuous batching. Each step gives every decoding sequence its next token and fills up with chunks of prompts.
 
 mod admission;
+mod budget;
 mod cache;
 mod masks;
+mod offload;
 mod pace;
-mod pages;
 mod speculation;
 
 use std::collections::VecDeque;
-use std::sync::mpsc::Receiver;
-use std::time::Instant;
+use std::sync::mpsc::{Receiver, RecvTimeoutError};
+use std::time::{Duration, Instant};
 
+use self::budget::Budget;
 use self::cache::Cache;
 use self::masks::MaskBuilder;
 use self::pace::Pace;
-use self::speculation::Cost;
-use crate::engine::{Batch, Engine, EngineError, Limits, SeqId, Token};
-use crate::generation::{Generation, Guess, Scratch};
+use self::speculation::{Cost, Proposer, Speculation};
+use crate::engine::{Batch, Cuts, Engine, EngineError, Limits, SeqId};
+use crate::generation::{Generation, Scratch};
+use crate::prompt_cache::{PromptCache, Restore};
 use crate::status::Gauges;
+
+/// How often an idle worker looks whether the disk has caught up.
+const DISK_POLL: Duration = Duration::from_millis(10);
+
+/// A smaller model that proposes tokens.
+pub struct Draft<E> {
+    pub engine: E,
+    pub limits: Limits,
+    pub vocabulary: usize,
+}
 
 pub struct Scheduler<E> {
     cache: Cache<E>,
+    /// As at the load. The cache knows its present size.
     limits: Limits,
     parallel: usize,
     /// Both are kept oldest first.
@@ -31,6 +45,8 @@ pub struct Scheduler<E> {
     full: bool,
     pace: Pace,
     cost: Cost,
+    proposer: Option<Proposer<E>>,
+    saving_time: Budget,
     /// Alternates, so that a short prompt gets past a long one, yet cannot starve it.
     shortest_first: bool,
     batch: Batch,
@@ -56,14 +72,18 @@ struct Running {
     checkpoints: Vec<usize>,
     /// How many of its tokens are in the current batch.
     share: usize,
-    /// What it expects to follow them, and the first of those, which are in the batch too.
-    guesses: Vec<Guess>,
-    draft: Vec<Token>,
+    /// It takes no part in steps until its prefix is back from the prompt cache.
+    restore: Option<Restore>,
+    speculation: Speculation,
 }
 
 impl Running {
     fn remaining(&self) -> usize {
         self.generation.tokens().len() - self.computed
+    }
+
+    fn decodes(&self) -> bool {
+        self.remaining() == 1 && self.restore.is_none()
     }
 
     /// Whether the current batch reaches its last token, and so gives it logits.
@@ -79,9 +99,16 @@ impl Running {
 }
 
 impl<E: Engine> Scheduler<E> {
-    pub fn new(engine: E, limits: Limits, parallel: usize, threads: usize) -> Self {
+    pub fn new(
+        engine: E,
+        limits: Limits,
+        prompts: PromptCache,
+        draft: Option<Draft<E>>,
+        parallel: usize,
+        threads: usize,
+    ) -> Self {
         Self {
-            cache: Cache::new(engine, limits),
+            cache: Cache::new(engine, limits, prompts),
             limits,
             parallel,
             waiting: VecDeque::new(),
@@ -89,7 +116,9 @@ impl<E: Engine> Scheduler<E> {
             arrived: 0,
             full: false,
             pace: Pace::new(limits.batch_tokens),
-            cost: Cost::new(),
+            cost: Cost::new(limits.cuts == Cuts::Never),
+            proposer: Proposer::choose(draft, &limits),
+            saving_time: Budget::new(Duration::from_millis(20)),
             shortest_first: false,
             batch: Batch::default(),
             masks: MaskBuilder::new(threads),
@@ -103,29 +132,63 @@ impl<E: Engine> Scheduler<E> {
             self.retire();
             self.publish(gauges);
             if self.running.is_empty() && self.waiting.is_empty() {
-                let Ok(generation) = arrivals.recv() else { return Ok(()) };
+                let Some(generation) = self.wait(arrivals, gauges)? else { return Ok(()) };
                 self.enqueue(generation);
             }
             for generation in arrivals.try_iter() {
                 self.enqueue(generation);
             }
             self.publish(gauges);
+            self.cache.grow_for(self.committed())?;
             while self.running.len() > 1 && self.committed() > self.cache.capacity() {
-                self.set_aside_youngest();
+                self.preempt_newest();
             }
             self.admit()?;
+            self.offload()?;
+            self.restore(gauges)?;
             self.publish(gauges);
-            if !self.running.is_empty() {
+            if self.running.iter().any(|job| job.restore.is_none()) {
                 self.step(gauges)?;
             }
         }
     }
 
+    /// Saves prefixes until a request comes.
+    fn wait(
+        &mut self,
+        arrivals: &Receiver<Generation>,
+        gauges: &Gauges,
+    ) -> Result<Option<Generation>, EngineError> {
+        loop {
+            let is_writing = self.cache.prompts().is_writing();
+            self.publish(gauges);
+            let patience = match self.next_to_save_early() {
+                Some(seq) if !self.cache.prompts().is_behind() => {
+                    self.cache.save_next(seq, self.limits.scans_whole_cache)?;
+                    Duration::ZERO
+                }
+                None if !is_writing => return Ok(arrivals.recv().ok()),
+                _ => DISK_POLL,
+            };
+            match arrivals.recv_timeout(patience) {
+                Err(RecvTimeoutError::Timeout) => {}
+                result => return Ok(result.ok()),
+            }
+        }
+    }
+
     fn publish(&self, gauges: &Gauges) {
-        gauges.set_load(self.running.len(), self.waiting.len());
+        let (cache, prompts) = (&self.cache, self.cache.prompts());
         // The spare page is no part of the budget that users see.
-        let reported = |room: usize| room.min(self.limits.cache_tokens);
-        gauges.set_cache(reported(self.cache.used()), reported(self.cache.pinned()));
+        let reported = |room: usize| room.min(cache.limits().cache_tokens) as u32;
+        gauges.update(|status| {
+            (status.cache_used_tokens, status.cache_held_tokens) =
+                (reported(cache.used()), reported(cache.pinned()));
+            status.cache_tokens = reported(cache.capacity());
+            status.is_saving = prompts.is_writing() || self.next_to_save_early().is_some();
+            prompts.disk_problem().unwrap_or_default().clone_into(&mut status.disk_problem);
+        });
+        gauges.set_load(self.running.len(), self.waiting.len());
     }
 
     fn enqueue(&mut self, generation: Generation) {
@@ -158,28 +221,34 @@ impl<E: Engine> Scheduler<E> {
         self.cache.capacity().saturating_sub(self.committed())
     }
 
-    /// Returns a sequence to the queue. Whatever of its cache is evicted meanwhile is computed again.
-    fn set_aside_youngest(&mut self) {
-        let Some(Running { id, generation, seq, .. }) = self.running.pop() else { return };
-        tracing::debug!(tokens = generation.tokens().len(), "the cache is full, so a sequence is set aside");
+    /// Makes room for the others. Whatever of its cache is lost meanwhile is computed again.
+    fn preempt_newest(&mut self) {
+        tracing::debug!("the cache is full, so a request is preempted");
+        self.requeue(self.running.len() - 1);
+        self.full = true;
+    }
+
+    fn requeue(&mut self, index: usize) {
+        let Running { id, generation, seq, .. } = self.running.remove(index);
         self.cache.release(seq);
         let place = self.waiting.partition_point(|job| job.id < id);
         self.waiting.insert(place, Waiting { id, generation, awaits: None });
-        self.full = true;
+        self.full = false;
     }
 
     fn step(&mut self, gauges: &Gauges) -> Result<(), EngineError> {
         self.shortest_first = !self.shortest_first;
-        let mut allowance = self.pace.allowance(self.running.iter().any(|job| job.remaining() == 1));
+        let mut allowance = self.pace.allowance(self.running.iter().any(Running::decodes));
         let mut may_guess = self.limits.draft_tokens > 0;
         let started = loop {
-            self.fill_batch(allowance, may_guess);
+            self.fill_batch(allowance, may_guess)?;
             let started = Instant::now();
             match self.cache.submit(&mut self.batch) {
-                Err(EngineError::CacheFull) if std::mem::take(&mut may_guess) => {}
-                Err(EngineError::CacheFull) if self.relieve(&mut allowance) => {}
-                Err(EngineError::CacheFull) => return Ok(()),
+                Err(EngineError::CacheFull) => self.drop_backups(),
                 result => break result.map(|()| started)?,
+            }
+            if !std::mem::take(&mut may_guess) && !self.relieve(&mut allowance)? {
+                return Ok(());
             }
         };
         self.cache.collect(&self.masks.build(&mut self.running)?)?;
@@ -191,50 +260,56 @@ impl<E: Engine> Scheduler<E> {
         } else {
             self.cost.interrupt();
         }
+        self.saving_time.earn(took, offload::SAVING_SHARE);
+        self.proposer.iter_mut().for_each(|proposer| proposer.earn(took));
         self.verify(gauges)?;
         self.leave_checkpoints()
     }
 
     /// Packs a token of each decoding sequence, and up to `allowance` tokens of prompts and guesses.
-    fn fill_batch(&mut self, allowance: usize, may_guess: bool) {
+    fn fill_batch(&mut self, allowance: usize, may_guess: bool) -> Result<(), EngineError> {
         let mut room = self.limits.batch_tokens;
         for job in &mut self.running {
-            job.share = usize::from(job.remaining() == 1);
+            job.share = usize::from(job.decodes());
             room -= job.share;
         }
         room = room.min(allowance);
         while room > 0 {
-            let unserved = self.running.iter_mut().filter(|job| job.share == 0);
+            let unserved = self.running.iter_mut().filter(|job| job.share == 0 && job.restore.is_none());
             let next = unserved.min_by_key(|job| if self.shortest_first { job.remaining() } else { 0 });
             let Some(job) = next else { break };
             job.share = job.next_stretch().min(room);
             room -= job.share;
         }
-        self.draft(if may_guess { room } else { 0 });
+        self.draft(if may_guess { room } else { 0 })?;
         self.batch.clear();
         for job in self.running.iter().filter(|job| job.share > 0) {
             let tokens = &job.generation.tokens()[job.computed..][..job.share];
             self.batch.push(job.seq, job.computed, tokens, usize::from(job.draws()));
-            self.batch.extend(&job.draft);
+            self.batch.extend(&job.speculation.draft);
         }
+        Ok(())
     }
 
-    /// Gives way to an engine that found less room than its limits promised. False if there is nothing left to try.
-    fn relieve(&mut self, allowance: &mut usize) -> bool {
-        if self.cache.evict_oldest() {
-            return true;
+    /// Gives way to an engine that found less room than its limits promised. False if this step cannot be tried again.
+    fn relieve(&mut self, allowance: &mut usize) -> Result<bool, EngineError> {
+        if self.cache.evict_oldest()? {
+            return Ok(true);
         }
         if *allowance > 1 && self.batch.chunks.iter().any(|chunk| chunk.len > 1) {
             *allowance /= 2;
-            return true;
+            return Ok(true);
         }
         if let [only] = &mut self.running[..] {
-            only.generation
-                .fail("the model's cache has no room for this request; raise `cache_tokens`".into());
-            return false;
+            let remedy = match self.cache.may_grow() {
+                true => "the memory that it would grow into is taken, so stop what else uses it",
+                false => "raise `cache_tokens`",
+            };
+            only.generation.fail(format!("the model's cache has no room for this request; {remedy}"));
+            return Ok(false);
         }
-        self.set_aside_youngest();
-        true
+        self.preempt_newest();
+        Ok(self.running.iter().any(|job| job.restore.is_none()))
     }
 
     fn leave_checkpoints(&mut self) -> Result<(), EngineError> {

@@ -1,7 +1,7 @@
 //! One sequence's keys and values. Tokens are written in place, into room that comes a block at a time.
 
-use candle_core::{Result, Tensor};
-use drover_shared::CACHE_BLOCK_TOKENS;
+use candle_core::{DType, Device, Result, Tensor};
+use drover_folder::CACHE_BLOCK_TOKENS;
 
 /// It does not know its length: each call says how much of it counts.
 pub struct Cache {
@@ -43,6 +43,30 @@ impl Cache {
             }
         }
         Ok(())
+    }
+
+    /// Every layer's `[key heads and then value heads, len, width]`, end to end.
+    pub fn save(&self, position: usize, len: usize) -> Result<Vec<u8>> {
+        let mut bytes = Vec::new();
+        for store in self.layers.iter().flatten() {
+            store.narrow(1, position, len)?.contiguous()?.write_bytes(&mut bytes)?;
+        }
+        Ok(bytes)
+    }
+
+    /// Appends one layer's part of what [`Cache::save`] gave.
+    pub fn restore(
+        &mut self,
+        layer: usize,
+        position: usize,
+        bytes: &[u8],
+        shape @ [heads, ..]: [usize; 3],
+        dtype: DType,
+        device: &Device,
+    ) -> Result<()> {
+        let saved = Tensor::from_raw_buffer(bytes, dtype, &shape, device)?;
+        let [keys, values] = [0, heads / 2].map(|first| saved.narrow(0, first, heads / 2));
+        self.append(layer, position, &keys?, &values?).map(drop)
     }
 
     pub fn fork(&self, length: usize) -> Result<Self> {

@@ -12,10 +12,10 @@ mod packed;
 mod rotary;
 mod step;
 
-use candle_core::{Device, Tensor};
+use candle_core::{DType, Device, Tensor};
 use drover_decoder::Decoder;
 use drover_folder::WeightSource;
-use drover_runtime::{Batch, Limits, SeqId};
+use drover_runtime::{Batch, Block, Limits, SeqId};
 use drover_shared::folder::Family;
 use rayon::ThreadPool;
 
@@ -24,7 +24,7 @@ use self::cache::Cache;
 use self::linear::Candle;
 use self::step::Step;
 use crate::Target;
-use crate::error::Result;
+use crate::error::{Result, invalid};
 
 pub struct Plain {
     decoder: Decoder<Candle>,
@@ -33,6 +33,7 @@ pub struct Plain {
     /// By sequence.
     caches: Vec<Cache>,
     layers: usize,
+    pub dtype: DType,
     /// The last step's rows, end to end.
     logits: Vec<f32>,
     vocabulary: usize,
@@ -58,6 +59,7 @@ impl Plain {
             devices: target.devices.iter().map(device).collect::<Result<_>>()?,
             caches: (0..limits.sequences).map(|_| Cache::new(layers)).collect(),
             layers,
+            dtype: target.dtype,
             logits: Vec::new(),
             vocabulary: family.vocabulary,
             pool,
@@ -91,6 +93,30 @@ impl Plain {
 
     pub fn fork(&mut self, from: SeqId, to: SeqId, len: usize) -> Result<()> {
         self.caches[to] = self.caches[from].fork(len)?;
+        Ok(())
+    }
+
+    pub fn save(&self, block: &Block) -> Result<Vec<u8>> {
+        Ok(self.caches[block.seq].save(block.position, block.len)?)
+    }
+
+    pub fn restore(&mut self, block: &Block, mut bytes: &[u8]) -> Result<()> {
+        let mut parts = Vec::new();
+        for (stage, (device, _)) in self.decoder.stages.iter().zip(&self.devices) {
+            for attention in stage.attention() {
+                let shape = [2 * attention.heads.keys, block.len, attention.heads.width];
+                let part = bytes.split_off(..shape.iter().product::<usize>() * self.dtype.size_in_bytes());
+                parts.push((
+                    attention.layer,
+                    part.ok_or_else(|| invalid("a saved block is too short"))?,
+                    shape,
+                    device,
+                ));
+            }
+        }
+        for (layer, part, shape, device) in parts {
+            self.caches[block.seq].restore(layer, block.position, part, shape, self.dtype, device)?;
+        }
         Ok(())
     }
 

@@ -3,22 +3,31 @@
 //! Every call that changes the engine's cache goes through here, so the two cannot disagree. Room is counted
 //! in tokens, but in whole pages of them.
 
-use super::pages::Pages;
-use crate::engine::{Batch, Cuts, Engine, EngineError, Forks, Limits, Mask, Page, SeqId, Token};
+mod eviction;
+mod growth;
+mod offload;
+mod pages;
+
+use std::time::Instant;
+
+use self::pages::Pages;
+use crate::engine::{
+    BLOCK_TOKENS, Batch, Cuts, Engine, EngineError, Forks, Limits, Mask, Page, SeqId, Token,
+};
 use crate::generation::Row;
+use crate::prompt_cache::{Key, PromptCache};
 
 /// An idle sequence's tail of up to this length is overwritten, not preserved by a fork.
 const DISPOSABLE_TAIL: usize = 16;
-
-/// Eviction takes at least this much off an idle sequence, so that it does not happen at every step.
-const MIN_EVICTION: usize = 128;
 
 pub struct Cache<E> {
     engine: E,
     limits: Limits,
     sequences: Vec<Sequence>,
     pages: Pages,
-    clock: u64,
+    prompts: PromptCache,
+    /// After memory ran out, the cache does not try to grow until then.
+    next_growth: Instant,
 }
 
 #[derive(Default)]
@@ -29,23 +38,46 @@ struct Sequence {
     running: bool,
     /// Kept at this length for others to fork, since it could not be cut back to it.
     checkpoint: bool,
-    last_used: u64,
+    last_used: Option<Instant>,
+    /// Being restored, and of no use until its state has come.
+    lacks_state: bool,
+    /// The keys of the first blocks, which are in the prompt cache.
+    saved_blocks: Vec<Key>,
+    /// All of it is in the prompt cache.
+    is_saved: bool,
 }
 
 /// What the cache holds of a prompt.
-#[derive(Default)]
+#[derive(Clone, Copy, Default)]
 pub struct Lookup {
     source: Option<SeqId>,
     /// The prefix that `source` can provide.
     pub len: usize,
     /// The longest prefix in common with any sequence, even one that cannot be cut there.
     pub common: usize,
+    common_source: Option<SeqId>,
+}
+
+impl Lookup {
+    /// For a restore that goes on from `len`, which is at most `common`.
+    pub fn up_to(&self, len: usize) -> Self {
+        let source = if self.len >= len { self.source } else { self.common_source };
+        Self { source: source.filter(|_| len > 0), len, ..*self }
+    }
 }
 
 impl<E: Engine> Cache<E> {
-    pub fn new(engine: E, limits: Limits) -> Self {
+    pub fn new(engine: E, limits: Limits, prompts: PromptCache) -> Self {
         let sequences = (0..limits.sequences).map(|_| Sequence::default()).collect();
-        Self { engine, limits, sequences, pages: Pages::default(), clock: 0 }
+        Self { engine, limits, sequences, pages: Pages::default(), prompts, next_growth: Instant::now() }
+    }
+
+    pub fn limits(&self) -> &Limits {
+        &self.limits
+    }
+
+    pub fn tokens(&self, seq: SeqId) -> &[Token] {
+        &self.sequences[seq].tokens
     }
 
     pub fn capacity(&self) -> usize {
@@ -95,6 +127,10 @@ impl<E: Engine> Cache<E> {
         self.engine.collect(masks)
     }
 
+    pub fn step_head(&mut self, batch: &Batch) -> Result<(), EngineError> {
+        self.engine.step_head(batch)
+    }
+
     pub fn row(&mut self, index: usize) -> Row<'_, E> {
         Row::new(&mut self.engine, index)
     }
@@ -102,9 +138,11 @@ impl<E: Engine> Cache<E> {
     pub fn look_up(&self, tokens: &[Token]) -> Lookup {
         let mut best = Lookup::default();
         let mut best_rank = (0, false);
-        for (seq, sequence) in self.sequences.iter().enumerate() {
+        for (seq, sequence) in self.sequences.iter().enumerate().filter(|(_, it)| !it.lacks_state) {
             let len = common_prefix(&sequence.tokens, tokens);
-            best.common = best.common.max(len);
+            if len > best.common {
+                (best.common, best.common_source) = (len, Some(seq));
+            }
             // Of equal prefixes, a running one is paid for already if forks share, and an idle one can be taken over.
             let rank = (len, sequence.running == self.limits.forks.share());
             let available = !sequence.running || self.limits.forks != Forks::Never;
@@ -132,10 +170,12 @@ impl<E: Engine> Cache<E> {
             Some(source) => self.reuse(source, lookup.len)?,
             None => None,
         };
-        let seq = reused.or_else(|| self.vacate(None));
+        let seq = if reused.is_some() { reused } else { self.vacate(None)? };
         let seq = seq.ok_or_else(|| EngineError::Failed("every sequence is in use".into()))?;
         let sequence = &mut self.sequences[seq];
-        (sequence.running, sequence.checkpoint) = (true, false);
+        (sequence.running, sequence.checkpoint, sequence.is_saved) = (true, false, false);
+        // They may have left the prompt cache since.
+        sequence.saved_blocks.clear();
         self.pages.pin(&sequence.pages);
         Ok((seq, sequence.tokens.len()))
     }
@@ -158,7 +198,10 @@ impl<E: Engine> Cache<E> {
     /// Leaves a running sequence's tokens for later requests.
     pub fn release(&mut self, seq: SeqId) {
         self.stop(seq);
-        if self.limits.cuts == Cuts::Limited {
+        if self.sequences[seq].lacks_state {
+            return self.free(seq);
+        }
+        if self.limits.cuts != Cuts::Anywhere {
             return;
         }
         // An idle sequence that another begins with adds nothing.
@@ -194,36 +237,33 @@ impl<E: Engine> Cache<E> {
         Ok(())
     }
 
-    /// Evicts idle tokens, from the tail of the least recently used sequence, until `room` more is free.
-    ///
-    /// A page that other sequences share is freed only once the last of them is cut, so this may take several rounds.
-    fn make_room(&mut self, room: usize, keep: Option<SeqId>) -> Result<bool, EngineError> {
-        while let excess @ 1.. = (self.used() + room).saturating_sub(self.capacity()) {
-            // Sequences share only their beginnings. So if a running one holds an idle one's last page, it holds
-            // them all, and cutting the idle one would free nothing.
-            let frees_pages =
-                |it: &Sequence| it.pages.last().is_some_and(|&page| !self.pages.is_pinned(page));
-            let Some(seq) = self.oldest_idle(keep, frees_pages) else { return Ok(false) };
-            let len = self.sequences[seq].tokens.len().saturating_sub(excess.max(MIN_EVICTION));
-            if len > 0 && self.can_cut(seq, len) {
-                self.truncate(seq, len)?;
-            } else {
-                self.free(seq);
-            }
+    /// A fork of a running sequence, to [`Cache::revert`] to. It counts as running until it is discarded.
+    pub fn back_up(&mut self, seq: SeqId) -> Result<Option<SeqId>, EngineError> {
+        let len = self.sequences[seq].tokens.len();
+        let backup = if self.limits.forks.share() && len > 0 { self.fork(seq, len)? } else { None };
+        if let Some(sequence) = backup.map(|backup| &mut self.sequences[backup]) {
+            sequence.running = true;
+            self.pages.pin(&sequence.pages);
         }
-        Ok(true)
+        Ok(backup)
     }
 
-    /// Frees one idle sequence, if any holds tokens.
-    pub fn evict_oldest(&mut self) -> bool {
-        self.oldest_idle(None, |it| !it.tokens.is_empty()).map(|seq| self.free(seq)).is_some()
+    /// Takes `seq` back to its backup, whose length is returned. Only its first `right` tokens were right.
+    pub fn revert(&mut self, seq: SeqId, backup: SeqId, right: usize) -> Result<usize, EngineError> {
+        let len = self.sequences[backup].tokens.len();
+        let len = match self.engine.revert(seq, backup, len, right) {
+            Err(EngineError::CacheFull) => 0,
+            result => result.map(|()| len)?,
+        };
+        self.forget_from(seq, len);
+        Ok(len)
     }
 
     /// An idle sequence with the first `len` tokens of `source`: a fork if `source` is worth keeping, or else itself.
     fn reuse(&mut self, source: SeqId, len: usize) -> Result<Option<SeqId>, EngineError> {
         let Sequence { running, checkpoint, ref tokens, .. } = self.sequences[source];
         let tail = tokens.len() - len;
-        if running || checkpoint || tail > DISPOSABLE_TAIL {
+        if running || checkpoint || tail > DISPOSABLE_TAIL || !self.can_cut(source, len) {
             if let Some(fork) = self.fork(source, len)? {
                 // A request that shares only the start of a conversation does not keep the rest of it alive.
                 if tail <= len {
@@ -235,6 +275,7 @@ impl<E: Engine> Cache<E> {
             if running || (tail > len && vacancy) || !self.can_cut(source, len) {
                 return Ok(None);
             }
+            while self.save_next(source, true)? {}
         }
         self.truncate(source, len)?;
         Ok(Some(source))
@@ -252,7 +293,7 @@ impl<E: Engine> Cache<E> {
         if kept + copied > self.capacity() {
             return Ok(None);
         }
-        let Some(to) = self.vacate(Some(from)) else { return Ok(None) };
+        let Some(to) = self.vacate(Some(from))? else { return Ok(None) };
         self.make_room(copied, Some(from))?;
         match self.engine.fork(from, to, len) {
             Err(EngineError::CacheFull) => return Ok(None),
@@ -266,19 +307,6 @@ impl<E: Engine> Cache<E> {
         Ok(Some(to))
     }
 
-    /// An empty idle sequence, evicting the least recently used if need be.
-    fn vacate(&mut self, keep: Option<SeqId>) -> Option<SeqId> {
-        let seq =
-            self.oldest_idle(keep, |it| it.tokens.is_empty()).or_else(|| self.oldest_idle(keep, |_| true))?;
-        self.free(seq);
-        Some(seq)
-    }
-
-    fn oldest_idle(&self, keep: Option<SeqId>, wanted: impl Fn(&Sequence) -> bool) -> Option<SeqId> {
-        let idle = self.sequences.iter().enumerate().filter(|&(seq, it)| !it.running && Some(seq) != keep);
-        idle.filter(|(_, it)| wanted(it)).min_by_key(|(_, it)| it.last_used).map(|(seq, _)| seq)
-    }
-
     fn can_cut(&self, seq: SeqId, len: usize) -> bool {
         self.limits.cuts == Cuts::Anywhere || len >= self.engine.shortest_cut(seq)
     }
@@ -286,10 +314,15 @@ impl<E: Engine> Cache<E> {
     fn truncate(&mut self, seq: SeqId, len: usize) -> Result<(), EngineError> {
         if len < self.sequences[seq].tokens.len() {
             self.engine.truncate(seq, len)?;
-            self.sequences[seq].tokens.truncate(len);
-            self.resize(seq, len);
+            self.forget_from(seq, len);
         }
         Ok(())
+    }
+
+    fn forget_from(&mut self, seq: SeqId, len: usize) {
+        self.sequences[seq].tokens.truncate(len);
+        self.sequences[seq].saved_blocks.truncate(len / BLOCK_TOKENS);
+        self.resize(seq, len);
     }
 
     fn free(&mut self, seq: SeqId) {
@@ -338,8 +371,7 @@ impl<E: Engine> Cache<E> {
     }
 
     fn touch(&mut self, seq: SeqId) {
-        self.clock += 1;
-        self.sequences[seq].last_used = self.clock;
+        self.sequences[seq].last_used = Some(Instant::now());
     }
 }
 

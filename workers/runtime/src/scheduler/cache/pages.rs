@@ -7,8 +7,11 @@ use crate::engine::Page;
 
 #[derive(Default)]
 pub struct Pages {
+    /// Up to the last page in use.
     counts: Vec<Counts>,
-    vacant: Vec<Page>,
+    /// Every page below this is in use.
+    first_vacant: usize,
+    used: usize,
     pinned: usize,
 }
 
@@ -22,7 +25,12 @@ struct Counts {
 
 impl Pages {
     pub fn used(&self) -> usize {
-        self.counts.len() - self.vacant.len()
+        self.used
+    }
+
+    /// The pages up to the last in use, vacant ones too.
+    pub fn extent(&self) -> usize {
+        self.counts.len()
     }
 
     pub fn pinned(&self) -> usize {
@@ -37,14 +45,16 @@ impl Pages {
         self.counts[page as usize].holders > 1
     }
 
-    /// A vacant page is taken before a new one, so every page is below the most that were ever in use at once.
+    /// The first vacant page, as llama.cpp would choose.
     pub fn allocate(&mut self) -> Page {
-        let page = self.vacant.pop().unwrap_or_else(|| {
+        let page = self.first_vacant
+            + self.counts[self.first_vacant..].iter().take_while(|it| it.holders > 0).count();
+        if page == self.counts.len() {
             self.counts.push(Counts::default());
-            self.counts.len() as Page - 1
-        });
-        self.counts[page as usize].holders = 1;
-        page
+        }
+        self.counts[page].holders = 1;
+        (self.first_vacant, self.used) = (page + 1, self.used + 1);
+        page as Page
     }
 
     pub fn share(&mut self, pages: &[Page]) {
@@ -58,9 +68,10 @@ impl Pages {
             let counts = &mut self.counts[page as usize];
             counts.holders -= 1;
             if counts.holders == 0 {
-                self.vacant.push(page);
+                (self.first_vacant, self.used) = (self.first_vacant.min(page as usize), self.used - 1);
             }
         }
+        while self.counts.pop_if(|counts| counts.holders == 0).is_some() {}
     }
 
     pub fn pin(&mut self, pages: &[Page]) {

@@ -1,140 +1,137 @@
-//! Adds guessed tokens to a step while they are expected to pay for themselves, and keeps those that prove right.
+//! Speculative decoding. Guesses join a step while they should pay for themselves, and those that prove right stay.
 //!
 //! A guess is right if the usual draw gives the same token, so the output is what it would have been without it.
+//! Guesses come from a request's own n-grams and grammar, which cost nothing, and from the [`Proposer`].
 
-use std::time::Duration;
+mod cost;
+mod draft_model;
+mod proposer;
 
-use super::Scheduler;
+pub use self::cost::Cost;
+use self::proposer::Proposal;
+pub use self::proposer::Proposer;
 use super::cache::common_prefix;
-use crate::engine::{Engine, EngineError, MAX_DRAFT_TOKENS_PER_STEP};
+use super::{Running, Scheduler};
+use crate::engine::{Cuts, Engine, EngineError, MAX_DRAFT_TOKENS_PER_STEP, SeqId, Token};
+use crate::generation::Guess;
 use crate::status::Gauges;
 
-/// A guess must be this much better than even, since both its odds and its price are estimates.
-const MARGIN: f32 = 1.1;
+/// A sequence that is computing more tokens than this is in its prompt, or catching up after wrong guesses.
+const MAX_BACKLOG: usize = 8;
+
+/// One request's part in it, for the current step.
+#[derive(Default)]
+pub struct Speculation {
+    /// The first of `guesses`, which are in the batch.
+    pub draft: Vec<Token>,
+    guesses: Vec<Guess>,
+    /// What the proposer said, used or not.
+    proposals: Vec<Proposal>,
+    /// The sequence before the step, where the engine cannot cut.
+    backup: Option<SeqId>,
+}
+
+impl Running {
+    fn is_past_its_prompt(&self) -> bool {
+        self.draws()
+            && self.share <= MAX_BACKLOG
+            && self.generation.tokens().len() > self.generation.prompt_len()
+    }
+}
 
 impl<E: Engine> Scheduler<E> {
-    /// Gives the sequences that will draw a token in this step up to `room` guesses in all, the likeliest first.
-    pub(super) fn draft(&mut self, room: usize) {
-        let mut tokens = self.running.iter().filter(|job| job.draws()).count();
-        let mut expected = tokens as f32;
+    /// Gives the sequences that will draw a token in this step up to `room` guesses in all.
+    pub(super) fn draft(&mut self, room: usize) -> Result<(), EngineError> {
+        let drawing = self.running.iter().filter(|job| job.draws()).count();
         // A draft of one token may take a whole page.
-        let spare = self.spare().saturating_sub(tokens * (self.limits.page_tokens() - 1));
+        let spare = self.spare().saturating_sub(drawing * (self.limits.page_tokens() - 1));
         let room = room.min(spare).min(MAX_DRAFT_TOKENS_PER_STEP);
+        let most = room.min(self.limits.draft_tokens);
+        let needs_backup = self.limits.cuts == Cuts::Never;
         for job in &mut self.running {
-            job.draft.clear();
-            job.guesses.clear();
-            if job.draws() && room > 0 {
-                let most = room.min(self.limits.draft_tokens);
-                job.generation.guess(most, self.cost.break_even(expected, tokens), &mut job.guesses);
+            job.speculation = Speculation::default();
+            if most > 0 && job.draws() && (!needs_backup || job.is_past_its_prompt()) {
+                let floor = self.cost.break_even(drawing as f32, drawing);
+                job.generation.guess(most, floor, &mut job.speculation.guesses);
             }
         }
-        for _ in 0..room {
-            let offers =
-                self.running.iter_mut().filter_map(|job| Some((*job.guesses.get(job.draft.len())?, job)));
+        if let Some(proposer) = self.proposer.as_mut().filter(|_| most > 0) {
+            proposer.propose(&mut self.running, &mut self.cache, &self.cost, most, &mut self.scratch)?;
+        }
+        self.choose_guesses(drawing, room);
+        for job in self.running.iter_mut().filter(|job| needs_backup && !job.speculation.draft.is_empty()) {
+            job.speculation.backup = self.cache.back_up(job.seq)?;
+            if job.speculation.backup.is_none() {
+                job.speculation.draft.clear();
+            }
+        }
+        Ok(())
+    }
+
+    /// Takes the likeliest guess of any sequence, for as long as that speeds the step up.
+    fn choose_guesses(&mut self, drawing: usize, room: usize) {
+        let mut expected = drawing as f32;
+        for tokens in drawing..drawing + room {
+            let all = self.running.iter_mut().map(|job| &mut job.speculation);
+            let offers = all.filter_map(|it| Some((*it.guesses.get(it.draft.len())?, it)));
             let best = offers.max_by(|(a, _), (b, _)| a.chance.total_cmp(&b.chance));
-            let Some((guess, job)) =
+            let Some((guess, speculation)) =
                 best.filter(|(it, _)| it.chance > self.cost.break_even(expected, tokens))
             else {
                 break;
             };
-            job.draft.push(guess.token);
-            (expected, tokens) = (expected + guess.chance, tokens + 1);
+            speculation.draft.push(guess.token);
+            expected += guess.chance;
         }
     }
 
-    /// Draws each sequence's tokens for as long as they bear out its draft, and cuts the rest from the cache.
+    /// Takes in the step's results.
     pub(super) fn verify(&mut self, gauges: &Gauges) -> Result<(), EngineError> {
         let mut first_row = 0;
-        for job in self.running.iter_mut().filter(|job| job.share > 0) {
+        for index in 0..self.running.len() {
+            let job = &mut self.running[index];
+            let (draws, guessed) = (job.draws(), job.speculation.draft.len());
             job.computed += job.share;
-            if job.remaining() > 0 {
-                continue;
+            if draws {
+                let accepted = self.draw(index, first_row)?;
+                gauges.count_guesses(guessed, accepted);
+                self.drop_wrong_guesses(index, accepted)?;
+                first_row += 1 + guessed;
             }
-            // Row n holds the logits that follow the first n drafted tokens, so it is of use only if the generation
-            // has taken exactly those. A draw may add several tokens, when a grammar forces the next ones.
-            while let taken = &job.generation.tokens()[job.computed..]
-                && job.draft.starts_with(taken)
-                && !job.generation.is_over()
-            {
-                let row = self.cache.row(first_row + taken.len());
-                job.generation.advance(row, &mut self.scratch)?;
-            }
-            first_row += 1 + job.draft.len();
-            let accepted = common_prefix(&job.generation.tokens()[job.computed..], &job.draft);
-            gauges.count_guesses(job.draft.len(), accepted);
-            job.computed = self.cache.rewind(job.seq, job.computed + accepted)?;
         }
+        self.drop_backups();
         Ok(())
     }
-}
 
-/// What one more token adds to a decoding step: much on a CPU or in a full batch, and little on an idle GPU.
-pub struct Cost {
-    /// A step takes as long as its tokens and this many more.
-    overhead: f32,
-    /// The last step's tokens and seconds.
-    last: Option<(f32, f32)>,
-}
-
-impl Cost {
-    const OVERHEAD_RANGE: (f32, f32) = (0.5, 100.0);
-    const ADJUSTMENT: f32 = 1.08;
-
-    pub fn new() -> Self {
-        Self { overhead: 3.0, last: None }
-    }
-
-    /// The chance above which a guess speeds up a step of `tokens`, of which `expected` should be kept.
-    fn break_even(&self, expected: f32, tokens: usize) -> f32 {
-        MARGIN * expected / (self.overhead + tokens as f32)
-    }
-
-    /// Compares a decoding step with the one before, so that the lengths of the sequences and the load on the machine
-    /// cancel out. Only the direction of the error counts, so one disturbed step does little harm.
-    pub fn observe(&mut self, tokens: usize, took: Duration) {
-        let step = (tokens as f32, took.as_secs_f32());
-        let Some(last) = self.last.replace(step) else { return };
-        let (small, large) = if last.0 < step.0 { (last, step) } else { (step, last) };
-        if large.0 < small.0 * 1.25 {
-            return;
+    /// Draws tokens for as long as they bear out the draft. Says how many of its guesses were right.
+    fn draw(&mut self, index: usize, first_row: usize) -> Result<usize, EngineError> {
+        let Running { generation, computed, speculation, .. } = &mut self.running[index];
+        // Row n follows the first n guesses, so it is of use only if the generation has taken exactly those. A draw
+        // may add several tokens, when a grammar forces the next ones.
+        while let taken = &generation.tokens()[*computed..]
+            && speculation.draft.starts_with(taken)
+            && !generation.is_over()
+        {
+            generation.advance(self.cache.row(first_row + taken.len()), &mut self.scratch)?;
         }
-        let predicted = small.1 * (self.overhead + large.0) / (self.overhead + small.0);
-        let factor = if large.1 < predicted { Self::ADJUSTMENT } else { Self::ADJUSTMENT.recip() };
-        self.overhead = (self.overhead * factor).clamp(Self::OVERHEAD_RANGE.0, Self::OVERHEAD_RANGE.1);
+        let drawn = &generation.tokens()[*computed..];
+        self.proposer.iter_mut().for_each(|proposer| proposer.score(&speculation.proposals, drawn));
+        Ok(common_prefix(drawn, &speculation.draft))
     }
 
-    /// After a step with a prompt in it, which has other costs and may start other sequences.
-    pub fn interrupt(&mut self) {
-        self.last = None;
+    fn drop_wrong_guesses(&mut self, index: usize, accepted: usize) -> Result<(), EngineError> {
+        let job = &mut self.running[index];
+        let right = job.computed + accepted;
+        job.computed = match job.speculation.backup.filter(|_| accepted < job.speculation.draft.len()) {
+            Some(backup) => self.cache.revert(job.seq, backup, right)?,
+            None => self.cache.rewind(job.seq, right)?,
+        };
+        Ok(())
     }
-}
 
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    /// Steps of mixed sizes, on a machine that slows down and sometimes stalls.
-    fn measured(fixed_us: usize, token_us: usize) -> Cost {
-        let mut cost = Cost::new();
-        for (index, tokens) in [1, 1, 5, 1, 9, 2].into_iter().cycle().take(400).enumerate() {
-            let stall = if index % 11 == 0 { 500_000 } else { 0 };
-            let micros = (fixed_us + token_us * tokens) * (400 + index) / 400 + stall;
-            cost.observe(tokens, Duration::from_micros(micros as u64));
+    pub(super) fn drop_backups(&mut self) {
+        for backup in self.running.iter_mut().filter_map(|job| job.speculation.backup.take()) {
+            self.cache.discard(backup);
         }
-        cost
-    }
-
-    #[test]
-    fn the_price_of_a_guess_is_measured() {
-        assert!(measured(20_000, 200).break_even(1.0, 1) < 0.05);
-        assert!((0.17..0.28).contains(&measured(8000, 2000).break_even(1.0, 1)));
-        assert!(measured(0, 5000).break_even(1.0, 1) > 0.6);
-    }
-
-    #[test]
-    fn a_full_batch_takes_only_guesses_that_are_nearly_certain() {
-        let cost = measured(8000, 2000);
-        assert!(cost.break_even(8.0, 8) > 0.65);
-        assert!(cost.break_even(64.0, 64) > 1.0);
     }
 }

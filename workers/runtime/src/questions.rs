@@ -1,0 +1,47 @@
+//! What a worker answers without loading a model. Each answer is one line of JSON.
+
+use drover_shared::Plan;
+use prost::Message;
+use serde_json::{Value, json};
+
+use crate::devices;
+use crate::engine::{Engine, EngineError, LoadRequest, Probe};
+use crate::load::draft_request;
+
+/// `None` if `flag` is no question.
+pub fn answer<E: Engine>(flag: &str, argument: Option<&str>) -> Option<Value> {
+    Some(match flag {
+        "--probe" => {
+            let Probe { accelerator, problem, unsupported } = E::probe(argument);
+            let (devices, problem) = match accelerator.map_or(Ok(Vec::new()), |_| devices::list()) {
+                Ok(devices) if devices.is_empty() => (devices, None),
+                Ok(devices) => (devices, problem),
+                Err(problem) => (Vec::new(), Some(problem)),
+            };
+            json!({ "accelerator": accelerator, "devices": devices, "problem": problem, "unsupported": unsupported })
+        }
+        "--plan" => json!(plan::<E>().map_err(|error| error.to_string())),
+        "--self-check" => {
+            let outcome = E::self_check();
+            let problem = outcome.as_ref().and_then(|it| it.as_ref().err()).map(EngineError::to_string);
+            json!({ "ran": outcome.is_some(), "problem": problem })
+        }
+        _ => return None,
+    })
+}
+
+/// For the `LoadRequest` on standard input.
+fn plan<E: Engine>() -> Result<Plan, EngineError> {
+    let mut bytes = Vec::new();
+    let read = std::io::copy(&mut std::io::stdin(), &mut bytes).ok();
+    let request = read.and_then(|_| LoadRequest::decode(&bytes[..]).ok());
+    let request =
+        request.ok_or_else(|| EngineError::Invalid("standard input is not a LoadRequest".into()))?;
+    let mut plan = E::plan(&request)?;
+    if let Some(draft) = draft_request(&request) {
+        let refused =
+            |error| EngineError::Invalid(format!("the draft {} cannot be loaded: {error}", draft.path));
+        plan.add_draft(&E::plan(&draft).map_err(refused)?);
+    }
+    Ok(plan)
+}
