@@ -10,7 +10,7 @@ import json
 import shutil
 import struct
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -24,20 +24,18 @@ ADAPTER = Path(__file__).parent / "tool-adapter"
 Weights = dict[str, np.ndarray]
 
 
-def read_safetensors(path: Path) -> Weights:
+def read_safetensors(path: Path) -> Iterator[tuple[str, np.ndarray]]:
     """Read BF16 or F16 tensors as float32; numpy has no bfloat16."""
     data = path.read_bytes()
     (size,) = struct.unpack_from("<Q", data)
     header = json.loads(data[8 : 8 + size])
     header.pop("__metadata__", None)
-    weights = {}
     for name, entry in header.items():
         start, end = entry["data_offsets"]
         raw = np.frombuffer(data, np.uint16, (end - start) // 2, 8 + size + start)
         is_bf16 = entry["dtype"] == "BF16"
         values = (raw.astype(np.uint32) << 16).view(np.float32) if is_bf16 else raw.view(np.float16)
-        weights[name] = values.astype(np.float32).reshape(entry["shape"])
-    return weights
+        yield name, values.astype(np.float32).reshape(entry["shape"])
 
 
 def write_bf16_safetensors(path: Path, weights: Weights) -> None:
@@ -55,7 +53,7 @@ def write_bf16_safetensors(path: Path, weights: Weights) -> None:
 
 def merge_adapter(weights: Weights) -> Weights:
     config = json.loads((ADAPTER / "adapter_config.json").read_text())
-    lora = read_safetensors(ADAPTER / "adapter_model.safetensors")
+    lora = dict(read_safetensors(ADAPTER / "adapter_model.safetensors"))
     merged = dict(weights)
     for name, a in lora.items():
         if ".lora_A" in name:
@@ -65,7 +63,7 @@ def merge_adapter(weights: Weights) -> Weights:
     return merged
 
 
-def write_gguf(path: Path, base: Path, weights: Weights, template: str, kind: str) -> None:
+def write_gguf(path: Path, base: Path, weights: Iterable[tuple[str, np.ndarray]], template: str, kind: str) -> None:
     config = json.loads((base / "config.json").read_text())
     tokenizer = json.loads((base / "tokenizer.json").read_text())
     heads = {"q_proj": config["num_attention_heads"], "k_proj": config["num_key_value_heads"]}
@@ -98,7 +96,7 @@ def write_gguf(path: Path, base: Path, weights: Weights, template: str, kind: st
     writer.add_chat_template(template)
 
     names = gguf.get_tensor_name_map(gguf.MODEL_ARCH.LLAMA, config["num_hidden_layers"])
-    for name, values in weights.items():
+    for name, values in weights:
         if count := heads.get(name.split(".")[-2]):
             # GGUF rotates adjacent pairs where transformers rotates the two halves of a head.
             values = values.reshape(count, 2, -1, values.shape[1]).swapaxes(1, 2).reshape(values.shape)
@@ -148,7 +146,7 @@ def staged(path: Path) -> Iterator[Path]:
 def main(out: Path) -> None:
     base = Path(snapshot_download(BASE, allow_patterns=["*.json", "model.safetensors"])).absolute()
     base_template = json.loads((base / "tokenizer_config.json").read_text())["chat_template"]
-    weights = read_safetensors(base / "model.safetensors")
+    weights = dict(read_safetensors(base / "model.safetensors"))
     tuned, template = merge_adapter(weights), (ADAPTER / "chat_template.jinja").read_text()
 
     out.mkdir(parents=True, exist_ok=True)
@@ -157,12 +155,12 @@ def main(out: Path) -> None:
     with staged(out / "tools") as path:
         write_folder(path, base, tuned, template)
     with staged(out / "base-q8_0.gguf") as path:
-        write_gguf(path, base, weights, base_template, "Q8_0")
+        write_gguf(path, base, weights.items(), base_template, "Q8_0")
     with staged(out / "tools-f16.gguf") as path:
-        write_gguf(path, base, tuned, template, "F16")
+        write_gguf(path, base, tuned.items(), template, "F16")
     # Last, so that a makefile can take it to stand for the rest.
     with staged(out / "tools-q8_0.gguf") as path:
-        write_gguf(path, base, tuned, template, "Q8_0")
+        write_gguf(path, base, tuned.items(), template, "Q8_0")
 
 
 if __name__ == "__main__":
