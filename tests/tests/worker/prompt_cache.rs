@@ -143,7 +143,8 @@ async fn a_prompt_reaches_the_disk_while_its_answer_is_still_being_written() {
 
 #[tokio::test]
 async fn a_damaged_foreign_or_half_written_file_is_dropped_and_computed_again() {
-    let damages: [fn(Vec<u8>, &[u8]) -> Vec<u8>; 4] = [
+    type Damage = fn(Vec<u8>, &[u8]) -> Vec<u8>;
+    let damages: [Damage; 4] = [
         |bytes, _| bytes[..bytes.len() / 2].to_vec(),
         |bytes, _| bytes.iter().map(|&byte| if byte == b'7' { b'8' } else { byte }).collect(),
         |_, _| Vec::new(),

@@ -1,4 +1,4 @@
-//! Times steps by their shape and by what else is in the cache.
+//! Times steps by their shape and the length of their context.
 
 use std::time::Instant;
 
@@ -8,18 +8,17 @@ use drover_runtime::{Batch, Engine, LoadRequest, Token};
 use drover_worker_gguf::Gguf;
 
 /// Sequences in a step, and tokens of each.
-const SHAPES: [(usize, usize); 6] = [(1, 1), (1, 2), (1, 4), (8, 1), (1, 32), (1, 128)];
+const SHAPES: [(usize, usize); 5] = [(1, 1), (1, 2), (8, 1), (1, 32), (1, 128)];
 
-/// The tokens that those sequences share, and the tokens of idle ones.
-const CACHES: [(usize, usize); 3] = [(128, 0), (1024, 0), (1024, 2048)];
-
-const FIRST_IDLE: usize = 8;
 const CHUNK: usize = 128;
 
 #[derive(Parser)]
 struct Arguments {
     /// A GGUF file.
     model: String,
+    /// The tokens that the sequences share.
+    #[arg(long, value_delimiter = ',', default_value = "128,1024")]
+    contexts: Vec<usize>,
     #[arg(long, default_value_t = 3)]
     tries: usize,
     #[arg(long, default_value_t = num_cpus::get_physical().min(num_cpus::get()) as u32)]
@@ -30,22 +29,18 @@ struct Arguments {
 }
 
 fn main() -> Result<()> {
-    let Arguments { model: path, tries, threads, flash_attention } = Arguments::parse();
+    let Arguments { model: path, contexts, tries, threads, flash_attention } = Arguments::parse();
     let load =
         LoadRequest { path, context: 8192, parallel: 8, threads, flash_attention, ..LoadRequest::default() };
     let mut engine = Gguf::load(&load)?.engine;
     println!("Best milliseconds for (sequences, tokens of each) of {SHAPES:?}");
-    let (mut context, mut idle) = (0, 0);
-    for (wanted_context, wanted_idle) in CACHES {
+    let mut context = 0;
+    for wanted_context in contexts {
         while context < wanted_context {
             step(&mut engine, 0..1, context, CHUNK)?;
             context += CHUNK;
         }
-        while idle < wanted_idle {
-            step(&mut engine, FIRST_IDLE..FIRST_IDLE + 1, idle, CHUNK)?;
-            idle += CHUNK;
-        }
-        print!("context {context:>4}, idle {idle:>4}:");
+        print!("context {context:>4}:");
         for (sequences, tokens) in SHAPES {
             let mut best = f64::INFINITY;
             for _ in 0..tries {

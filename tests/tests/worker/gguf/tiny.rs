@@ -206,7 +206,7 @@ impl Gguf {
         std::fs::write(path, [bytes, data].concat()).expect("the model is written");
     }
 
-    fn add_tokenizer(&mut self) {
+    pub fn add_tokenizer(&mut self) {
         let special = SPECIAL.iter().zip([2, 3, 3, 4, 4, 4]).map(|(text, kind)| (text.to_string(), kind));
         let bytes = (0..=255).map(|byte| (format!("<0x{byte:02X}>"), 6i32));
         let tokens: Vec<_> = special.chain(bytes).chain(WORDS.map(|word| (word.to_owned(), 1))).collect();

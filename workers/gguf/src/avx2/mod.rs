@@ -1,4 +1,4 @@
-//! Kernels for the steps that a server takes and ggml's x86 kernels are slow at: a few tokens, over a shared cache.
+//! Kernels for what ggml's x86 kernels are slow at: attention over a shared cache, and products with several tokens.
 //!
 //! llama.cpp shows each node of its graph to a callback before it runs. Nodes that these kernels can do are turned
 //! into custom ones there, and all others stay ggml's.
@@ -6,14 +6,16 @@
 #![allow(unsafe_code)]
 
 mod attention;
+mod k_product;
 mod lanes;
 mod product;
 
-use std::ffi::{c_int, c_void};
+use std::ffi::{CStr, c_int, c_void};
 
 use llama_cpp_sys_2::{self as sys, ggml_tensor};
 
 use self::attention::Attention;
+use self::k_product::{BAND, KProduct, Kind, Q4, Q6};
 use self::lanes::Rows;
 use self::product::{Block, Product};
 
@@ -46,6 +48,8 @@ unsafe extern "C" fn take_over(node: *mut ggml_tensor, _: bool, _: *mut c_void) 
     let kernel: Kernel = match node.op {
         sys::GGML_OP_FLASH_ATTN_EXT if is_plain_attention(node) => attend,
         sys::GGML_OP_MUL_MAT if is_small_product(node) => multiply,
+        sys::GGML_OP_MUL_MAT if is_k_product(node, sys::GGML_TYPE_Q4_K, true) => multiply_k::<Q4>,
+        sys::GGML_OP_MUL_MAT if is_k_product(node, sys::GGML_TYPE_Q6_K, false) => multiply_k::<Q6>,
         _ => return false,
     };
     let scale = f32::from_bits(node.op_params[0] as u32);
@@ -79,6 +83,25 @@ fn is_small_product(node: &ggml_tensor) -> bool {
         && (weights.ne[2], input.ne[2], hint) == (1, 1, 0)
         && weights.extra.is_null()
         && input.ne[1] <= MAX_PRODUCT_TOKENS
+}
+
+/// Of two matrices, with weights that ggml has, or has not, rearranged in its usual way.
+fn is_k_product(node: &ggml_tensor, kind: sys::ggml_type, is_repacked: bool) -> bool {
+    let [Some(weights), Some(input), ..] = sources(node) else { return false };
+    let [_precision, hint, ..] = node.op_params;
+    // SAFETY: the tensor is live, and a buffer's name is a terminated string.
+    let has_layout = || unsafe {
+        let is_usual = || CStr::from_ptr(sys::ggml_backend_buffer_name(weights.buffer)) == c"CPU_REPACK";
+        sys::ggml_is_contiguous(weights)
+            && weights.view_src.is_null()
+            && weights.extra.is_null() != is_repacked
+            && (!is_repacked || is_usual())
+    };
+    weights.type_ == kind
+        && [node, input].iter().all(|tensor| holds::<f32>(tensor, sys::GGML_TYPE_F32))
+        && (weights.ne[2], weights.ne[3], input.ne[2], hint) == (1, 1, 1, 0)
+        && (weights.ne[1] as usize).is_multiple_of(BAND)
+        && has_layout()
 }
 
 fn sources(node: &ggml_tensor) -> [Option<&ggml_tensor>; 10] {
@@ -123,6 +146,28 @@ unsafe extern "C" fn multiply(node: *mut ggml_tensor, thread: c_int, threads: c_
         product.solve(thread as usize, threads as usize, |token, first, values| {
             let output = node.data.byte_add(token * node.nb[1]).cast::<f32>().add(first);
             output.copy_from_nonoverlapping(values.as_ptr(), values.len());
+        });
+    }
+}
+
+unsafe extern "C" fn multiply_k<K: Kind>(
+    node: *mut ggml_tensor,
+    thread: c_int,
+    threads: c_int,
+    _: *mut c_void,
+) {
+    // SAFETY: as for `multiply`.
+    unsafe {
+        let node = &*node;
+        let (weights, input) = (rows::<K>(&*node.src[0], 1).data, rows(&*node.src[1], 1));
+        let product = KProduct { weights, input, tokens: node.ne[1] as usize };
+        product.solve(thread as usize, threads as usize, |token, first, values| {
+            node.data
+                .byte_add(token * node.nb[1])
+                .cast::<f32>()
+                .add(first)
+                .cast::<[f32; BAND]>()
+                .write(*values);
         });
     }
 }

@@ -7,7 +7,7 @@ use std::arch::x86_64::*;
 use std::cell::RefCell;
 use std::mem::transmute;
 
-use super::lanes::{Half, LANES, Rows, load, store, widen};
+use super::lanes::{Half, LANES, Rows, largest, round_to_bytes, store, totals, widen};
 
 pub const BLOCK: usize = 32;
 
@@ -85,41 +85,14 @@ impl Product<'_> {
         for first in (0..self.tokens).step_by(GROUP) {
             for block in 0..self.weights.width {
                 for token in first..self.tokens.min(first + GROUP) {
-                    let (values, scale) =
-                        quantize(&self.input.row(token, 0).as_chunks().0.as_chunks().0[block]);
-                    quantized.values.push(values);
-                    quantized.scales.push(scale);
+                    let numbers = &self.input.row(token, 0).as_chunks().0.as_chunks::<4>().0[block];
+                    let most = largest(numbers);
+                    quantized.values.push(round_to_bytes(numbers, most));
+                    quantized.scales.push(most / 127.0);
                 }
             }
         }
     }
-}
-
-#[inline]
-#[target_feature(enable = "avx2,fma,f16c")]
-fn quantize(&[a, b, c, d]: &[[f32; LANES]; 4]) -> (__m256i, f32) {
-    let vectors = [load(a), load(b), load(c), load(d)];
-    // As integers, sizes are in the same order, and a NaN is the largest. So it reaches the result by the scale.
-    let mut most = _mm256_setzero_si256();
-    for vector in vectors {
-        most = _mm256_max_epi32(
-            most,
-            _mm256_and_si256(_mm256_castps_si256(vector), _mm256_set1_epi32(i32::MAX)),
-        );
-    }
-    most = _mm256_max_epi32(most, _mm256_permute2x128_si256::<1>(most, most));
-    most = _mm256_max_epi32(most, _mm256_shuffle_epi32::<0b01_00_11_10>(most));
-    most = _mm256_max_epi32(most, _mm256_shuffle_epi32::<0b10_11_00_01>(most));
-    let most = _mm256_castsi256_ps(most);
-    let factor = _mm256_div_ps(_mm256_set1_ps(127.0), _mm256_max_ps(most, _mm256_set1_ps(1e-30)));
-    let mut whole = [_mm256_setzero_si256(); 4];
-    for (whole, vector) in whole.iter_mut().zip(vectors) {
-        *whole = _mm256_cvtps_epi32(_mm256_mul_ps(vector, factor));
-    }
-    let bytes =
-        _mm256_packs_epi16(_mm256_packs_epi32(whole[0], whole[1]), _mm256_packs_epi32(whole[2], whole[3]));
-    // Packing works within each half of a register.
-    (_mm256_permutevar8x32_epi32(bytes, _mm256_setr_epi32(0, 4, 1, 5, 2, 6, 3, 7)), store(most)[0] / 127.0)
 }
 
 #[target_feature(enable = "avx2,fma,f16c")]
@@ -147,14 +120,7 @@ fn band<const TOKENS: usize>(
                     _mm256_fmadd_ps(quads, _mm256_mul_ps(scale, _mm256_set1_ps(scales[token])), sums[token]);
             }
         }
-        let [a, b, c, d, e, f, g, h] = sums;
-        let low = _mm256_hadd_ps(_mm256_hadd_ps(a, b), _mm256_hadd_ps(c, d));
-        let high = _mm256_hadd_ps(_mm256_hadd_ps(e, f), _mm256_hadd_ps(g, h));
-        let totals = _mm256_add_ps(
-            _mm256_permute2f128_ps::<0x20>(low, high),
-            _mm256_permute2f128_ps::<0x31>(low, high),
-        );
-        for (results, total) in results[..TOKENS].iter_mut().zip(store(totals)) {
+        for (results, total) in results[..TOKENS].iter_mut().zip(store(totals(sums))) {
             results[at] = total;
         }
     }

@@ -1,17 +1,9 @@
 //! The MTP head's guesses depend on a sequence's tokens, and not on how the engine came by them.
 
-#[allow(dead_code)]
-#[path = "../../../tests/tests/worker/gguf/tiny.rs"]
-mod tiny;
-
-use drover_runtime::{Batch, Engine, LoadRequest, SeqId, Token};
+use drover_runtime::{Engine, LoadRequest, SeqId, Token};
 use drover_worker_gguf::Gguf;
 
-fn chunk(seq: SeqId, position: usize, tokens: &[Token], outputs: usize) -> Batch {
-    let mut batch = Batch::default();
-    batch.push(seq, position, tokens, outputs);
-    batch
-}
+use crate::{chunk, distance, tiny};
 
 /// The head's logits for two guesses in a row, after the first `len` of `tokens`.
 fn guesses(engine: &mut Gguf, seq: SeqId, tokens: &[Token], len: usize) -> Vec<f32> {
@@ -22,12 +14,9 @@ fn guesses(engine: &mut Gguf, seq: SeqId, tokens: &[Token], len: usize) -> Vec<f
     (len..len + 2).flat_map(guess).collect()
 }
 
-fn distance(a: &[f32], b: &[f32]) -> f32 {
-    a.iter().zip(b).map(|(a, b)| (a - b).abs()).fold(0.0, f32::max)
-}
-
 #[test]
 fn chunks_forks_and_wrong_guesses_leave_the_head_as_one_step_would() {
+    let _alone = crate::LLAMA.lock();
     let file = tempfile::NamedTempFile::new().unwrap();
     tiny::model("qwen35").write(file.path());
     let path = file.path().display().to_string();
