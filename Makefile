@@ -125,15 +125,14 @@ lint:
 	"$(TARGET)/venv/bin/python" -m ruff format --check
 	"$(TARGET)/venv/bin/python" -m mypy
 
-# Takes a quiet Linux machine for about 25 minutes, after its builds. BENCH="--only single --rounds 1" is a first try.
-# The stock Llama is compiled for this very processor, since candle's own kernels do not choose at run time.
+# Takes a quiet Linux machine for about an hour and a half on two cores, after its builds. BENCH="--only single --rounds 1"
+# is a first try. The stock Llama is compiled for this very processor, since candle's own kernels do not choose at run time.
 bench: build starter
-	@$(SETUP) peer
-	bench/native-peer.sh "$(TARGET)/llama/bin/llama-server" "$(TARGET)/native-peer"
+	@$(SETUP) peer_source bench_models
 	RUSTFLAGS="-C target-cpu=native" cargo build --release --locked -p drover-bench-stock --features stock --target-dir "$(TARGET)/stock"
-	"$(TARGET)/venv/bin/python" -B bench/run.py --drover "$(BIN)/drover" --peer "$(TARGET)/llama/bin/llama-server" \
-		--native-peer "$(TARGET)/native-peer/llama-server" --stock "$(TARGET)/stock/release/stock-llama" \
-		--models "$(STARTER)" --chart "$(TARGET)/performance.svg" $(BENCH)
+	"$(TARGET)/venv/bin/python" -B bench/run.py --drover "$(BIN)/drover" --peer "$(TARGET)/peer/default/bin/llama-server" \
+		--stock "$(TARGET)/stock/release/stock-llama" --model "$(TARGET)/bench/1.7b-q4_k_m.gguf" --models "$(STARTER)" \
+		--chart "$(TARGET)/performance.svg" $(BENCH)
 
 # Fetches all that bench-gpu needs, for a machine that will have no network.
 gpu-peer:

@@ -15,6 +15,7 @@ class Answer:
     arrivals: list[float] = field(default_factory=list)
     text: str = ""
     tokens: int = 0
+    prompt_tokens: int = 0
 
 
 def user(text: str) -> dict:
@@ -38,7 +39,7 @@ def chat(
         f"{server.url}/v1/chat/completions", json.dumps(body | fields).encode(), headers
     )
     try:
-        response = urllib.request.urlopen(request, timeout=300)
+        response = urllib.request.urlopen(request, timeout=1800)
     except urllib.error.HTTPError as error:
         raise RuntimeError(f"{server.url} answered {error.code}: {error.read()[:1000]!r}") from None
     with response:
@@ -49,7 +50,8 @@ def chat(
             if text := "".join(choice["delta"].get("content") or "" for choice in chunk.get("choices", [])):
                 answer.text += text
                 answer.arrivals.append(time.perf_counter())
-            answer.tokens = (chunk.get("usage") or {}).get("completion_tokens", answer.tokens)
+            if usage := chunk.get("usage"):
+                answer.tokens, answer.prompt_tokens = usage["completion_tokens"], usage["prompt_tokens"]
     if not answer.tokens:
         raise RuntimeError(f"{server.url} reported no completion tokens")
     return answer

@@ -1,50 +1,52 @@
 """Measures Drover against llama-server and candle's stock Llama, and prints Markdown tables.
 
-Servers take turns within each round, in an order that rotates, so a drifting machine moves all of them alike.
-A figure is the median of the rounds, with the lowest and the highest. Needs Linux and the standard library.
+Servers take turns within each round. A figure is the median of the rounds, with the lowest and the highest.
+Needs Linux and the standard library.
 """
 
 import argparse
-import contextlib
 import os
 import signal
 import statistics
 import subprocess
-import sys
-import time
-from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import chart
+import features
 import servers
-from client import chat, user
+from client import chat
 from latency import LATENCIES
 from report import heading, over, row, spread
-from servers import Server
-from workloads import TOPICS, WORKLOADS, concurrent, essay
+from turns import CACHE_TOKENS, PEERS, drover, peer, running, take_turns
+from workloads import TOPICS, WORKLOADS, concurrent, essay, rate_of
 
-GGUF = "base-q8_0.gguf"
-PARALLEL = 8
-PEER_CACHE_TOKENS = 16384
-PEERS = ["packaged peer", "native peer", "native with n-grams"]
+# The peer's settings that can matter to each workload. The first is the usual one.
+TRIED = {
+    "single": ["8 slots", "1 slot"],
+    "concurrent": ["8 slots", "8 slots, one cache"],
+    "agents": ["8 slots", "1 slot"],
+    "rewrite": ["8 slots", "n-grams"],
+}
 
 
 def main() -> None:
-    extras = {"latency": latency, "memory": memory, "scaling": scaling, "safetensors": safetensors}
+    extras = {it.__name__: it for it in (latency, memory, features.idle, features.disk, features.draft)}
+    extras |= {"scaling": scaling, "safetensors": safetensors}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--drover", type=Path, required=True)
     parser.add_argument("--peer", type=Path, required=True, help="llama-server")
-    parser.add_argument("--native-peer", type=Path, required=True, help="as native-peer.sh makes it")
     parser.add_argument("--stock", type=Path, required=True, help="the program in bench/stock")
+    parser.add_argument("--model", type=Path, required=True, help="the GGUF file to measure")
     parser.add_argument("--models", type=Path, required=True, help="the starter model's folder")
     parser.add_argument("--threads", type=int, default=physical_cores())
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--only", default=",".join([*WORKLOADS, *extras]), help="default: %(default)s")
-    parser.add_argument("--skip-packaged", action="store_true", help="leave out the slowest peer")
+    parser.add_argument("--prompt-lines", type=int, default=445, help="of a long prompt, at 18 tokens each")
     parser.add_argument("--keys", default="", help="more lines for Drover's model table")
     parser.add_argument("--peer-speculation", default="ngram-simple", help="llama-server's --spec-type")
     parser.add_argument("--chart", type=Path, help="where to write an SVG of the ratios")
     args = parser.parse_args()
+    PEERS["n-grams"][-1] = args.peer_speculation
     # So that the servers are stopped too.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     chosen = args.only.split(",")
@@ -61,34 +63,36 @@ def main() -> None:
 
 def throughput(args: argparse.Namespace, workloads: list[str]) -> None:
     """Output tokens per second of wall clock, prefill included."""
-    peers = PEERS[args.skip_packaged :]
-    heading("Tokens per second", "Drover", *peers, *(f"Drover over {name}" for name in peers))
+    heading(
+        "Tokens per second",
+        "Drover",
+        "Peer, 8 slots",
+        "Peer, other settings",
+        "Over 8 slots",
+        "Over the better",
+    )
     ratios = {}
-    with rivals(args, peers) as running:
-        for name in workloads:
-
-            def rate(server: Server, seed: int, name: str = name) -> float:
-                started = time.perf_counter()
-                return WORKLOADS[name](server, seed) / (time.perf_counter() - started)
-
-            ours, *theirs = take_turns(running, rate, args.rounds)
-            ratios[name] = {peer: over(ours, rates) for peer, rates in zip(peers, theirs, strict=True)}
-            speeds = [spread(rates, 0) for rates in (ours, *theirs)]
-            row(f"`{name}`", *speeds, *(spread(values, 2) for values in ratios[name].values()))
+    for name in workloads:
+        with running(drover(args), *(peer(args, settings) for settings in TRIED[name])) as started:
+            ours, usual, other = take_turns(started, rate_of(WORKLOADS[name]), args.rounds)
+        best = max(usual, other, key=statistics.median)
+        ratios[name] = {"8 slots": over(ours, usual), "its best settings": over(ours, best)}
+        speeds = [spread(ours, 1), spread(usual, 1), f"{spread(other, 1)}, {TRIED[name][1]}"]
+        row(f"`{name}`", *speeds, *(spread(values, 2) for values in ratios[name].values()))
     if args.chart:
         args.chart.write_text(chart.draw(ratios))
 
 
 def latency(args: argparse.Namespace) -> None:
-    heading("Milliseconds", "Drover", PEERS[1])
-    with rivals(args, PEERS[1:2]) as running:
+    heading("Milliseconds", "Drover", "Peer")
+    with running(drover(args), peer(args, "8 slots")) as started:
         for name, measure in LATENCIES.items():
-            row(name, *(spread(values, 0) for values in take_turns(running, measure, args.rounds)))
+            row(name, *(spread(values, 0) for values in take_turns(started, measure, args.rounds)))
 
 
 def memory(args: argparse.Namespace) -> None:
-    heading("Resident MB", "GGUF worker", PEERS[1], "Orchestrator")
-    with rivals(args, PEERS[1:2], keys=f"cache_tokens = {PEER_CACHE_TOKENS}") as (ours, theirs):
+    heading("Resident MB", "GGUF worker", "Peer", "Orchestrator")
+    with running(drover(args, f"cache_tokens = {CACHE_TOKENS}"), peer(args, "8 slots")) as (ours, theirs):
         pids = [ours.worker(), theirs.pid, ours.pid]
         row("Loaded and idle", *(f"{servers.megabytes(pid):.0f}" for pid in pids))
         take_turns([ours, theirs], concurrent, 1)
@@ -96,9 +100,9 @@ def memory(args: argparse.Namespace) -> None:
 
 
 def scaling(args: argparse.Namespace) -> None:
+    """On the smallest model, since it is the orchestrator that is measured."""
     heading("Clients", "Output tokens", "Orchestrator's µs per token", "Its peak MB")
-    with drover(args, args.models / GGUF, args.keys) as server:
-        warm_up(server)
+    with running(drover(args, model=args.models / features.STARTER)) as (server,):
         for clients in (8, 80):
             micros = []
             for turn in range(args.rounds):
@@ -113,8 +117,7 @@ def safetensors(args: argparse.Namespace) -> None:
     folder, dtypes, ours = args.models / "base", ["f32", "f16", "bf16"], []
     theirs: dict[str, list[float]] = {dtype: [] for dtype in dtypes}
     environment = os.environ | {"RAYON_NUM_THREADS": str(args.threads)}
-    with drover(args, folder, "speculation = false") as server:
-        warm_up(server)
+    with running(drover(args, "speculation = false", folder)) as (server,):
         for seed in range(args.rounds):
             answer = chat(server, essay(TOPICS[seed % len(TOPICS)]), 32, 0)
             ours.append((answer.tokens - 1) / (answer.arrivals[-1] - answer.arrivals[0]))
@@ -129,41 +132,6 @@ def safetensors(args: argparse.Namespace) -> None:
         *(spread(rates, 1) for rates in (ours, *theirs.values())),
         spread(over(ours, best), 2),
     )
-
-
-@contextlib.contextmanager
-def rivals(args: argparse.Namespace, peers: list[str], keys: str = "") -> Iterator[list[Server]]:
-    """Drover, then the peers."""
-    model = args.models / GGUF
-    starts: list[contextlib.AbstractContextManager[Server]] = [drover(args, model, f"{args.keys}\n{keys}")]
-    commands = [[args.peer], [args.native_peer], [args.native_peer, "--spec-type", args.peer_speculation]]
-    for name in peers:
-        program, *options = commands[PEERS.index(name)]
-        sizes = ["-np", PARALLEL, "-kvu", "-c", PEER_CACHE_TOKENS, "-t", args.threads]
-        starts.append(servers.peer(program, model, *sizes, *options))
-    with contextlib.ExitStack() as stack:
-        yield [warm_up(stack.enter_context(start)) for start in starts]
-
-
-def drover(args: argparse.Namespace, model: Path, keys: str) -> contextlib.AbstractContextManager[Server]:
-    return servers.drover(args.drover, model, f"parallel = {PARALLEL}\nthreads = {args.threads}\n{keys}")
-
-
-def warm_up(server: Server) -> Server:
-    chat(server, [user("Hello")], 4, 0)
-    return server
-
-
-def take_turns(
-    running: list[Server], measure: Callable[[Server, int], float], rounds: int
-) -> list[list[float]]:
-    results: list[list[float]] = [[] for _ in running]
-    for seed in range(1, rounds + 1):
-        for turn in range(len(running)):
-            index = (seed + turn) % len(running)
-            results[index].append(measure(running[index], seed))
-        print(f"round {seed}:", *(f"{values[-1]:.1f}" for values in results), file=sys.stderr)
-    return results
 
 
 def physical_cores() -> int:

@@ -45,12 +45,15 @@ def processor_seconds(pid: int) -> float:
 
 
 @contextlib.contextmanager
-def drover(program: Path, model: Path, keys: str = "", devices: Sequence[int] = ()) -> Iterator[Server]:
+def drover(
+    program: Path, model: Path, keys: str = "", devices: Sequence[int] = (), state: Path | None = None
+) -> Iterator[Server]:
     """`keys` are more lines of the model's table."""
     with tempfile.TemporaryDirectory() as folder:
         port, config = free_port(), Path(folder) / "config.toml"
         config.write_text(
-            f"[server]\nhttp = '127.0.0.1:{port}'\ngrpc = '127.0.0.1:0'\nstate_dir = 'state'\n"
+            f"[server]\nhttp = '127.0.0.1:{port}'\ngrpc = '127.0.0.1:0'\n"
+            f"state_dir = {json.dumps(str(state.absolute() if state else 'state'))}\n"
             f"[models.{MODEL}]\nsource = {json.dumps(str(model.absolute()))}\n"
             f"devices = {list(devices)}\nkeep_alive = 'forever'\n{keys}\n"
         )

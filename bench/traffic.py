@@ -63,6 +63,8 @@ class Traffic:
 
     def single_after(self) -> float:
         """As `single`, now that idle conversations fill the cache."""
+        # A worker copies idle prefixes out while it has nothing else to do.
+        time.sleep(self.long_prompt / 2000)
         return self.single()
 
     def distinct_words(self) -> int:

@@ -1,6 +1,8 @@
 """The traffic whose speed is compared. Each workload takes a seed, and returns the output tokens that it got."""
 
 import random
+import time
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 
 from client import chat, user
@@ -18,7 +20,7 @@ def find_{0}(rows, key):
 
 def single(server: Server, seed: int) -> int:
     """One stream of prose."""
-    return chat(server, essay(TOPICS[seed % len(TOPICS)]), 192, 0.8).tokens
+    return chat(server, essay(TOPICS[seed % len(TOPICS)]), 128, 0.8).tokens
 
 
 def concurrent(server: Server, seed: int, clients: int = 8) -> int:
@@ -47,8 +49,22 @@ def agents(server: Server, seed: int) -> int:
 
 def rewrite(server: Server, seed: int) -> int:
     """The answer mostly repeats the prompt, as when a model edits a file."""
-    code = "\n".join(FUNCTION.format(name, name.upper()) for name in random.Random(seed).sample(WORDS, 5))
-    return chat(server, [user(f"Copy this Python code exactly.\n\n```python\n{code}```")], 160, 0).tokens
+    source = "\n".join(FUNCTION.format(name, name.upper()) for name in random.Random(seed).sample(WORDS, 5))
+    return chat(server, [user(f"Copy this Python code exactly.\n\n```python\n{source}```")], 160, 0).tokens
+
+
+def code(server: Server, seed: int) -> int:
+    """New code, which a draft model finds easier to guess than prose."""
+    task = f"Write a Python class that stores each {WORDS[seed % len(WORDS)]}, with methods to add, find and remove one."
+    return chat(server, [user(task)], 128, 0).tokens
+
+
+def rate_of(workload: Callable[[Server, int], int]) -> Callable[[Server, int], float]:
+    def rate(server: Server, seed: int) -> float:
+        started = time.perf_counter()
+        return workload(server, seed) / (time.perf_counter() - started)
+
+    return rate
 
 
 def essay(topic: str) -> list[dict]:

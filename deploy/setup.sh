@@ -2,7 +2,7 @@
 # Installs what the Makefile's targets lack, on Debian, Ubuntu or macOS. Anything already there is left alone.
 # System packages come from apt or Homebrew; everything else goes under $TARGET.
 #
-# Usage: deploy/setup.sh STEP...    where a step is build, cuda, kernels, mlx, starter, python, peer, peer_source or clients
+# Usage: deploy/setup.sh STEP...    where a step is build, cuda, kernels, mlx, starter, python, peer, peer_source, bench_models or clients
 set -euo pipefail
 cd "$(dirname "$0")/.."
 TARGET=${TARGET:-$PWD/target}
@@ -133,7 +133,7 @@ install_agents() {
     npm install --prefix "$TARGET/agents" --no-audit --no-fund --loglevel error
 }
 
-# llama-server, from conda-forge. bench/native-peer.sh depends on its version.
+# llama-server for the tests, from conda-forge.
 step_peer() {
     has micromamba || fail "llama-server is installed with micromamba, which is missing" "install micromamba"
     has ps || install procps ""
@@ -159,6 +159,13 @@ step_peer_source() {
     once peer $version fetch_peer_source $version
 }
 
+step_bench_models() {
+    local server
+    server=$(bench/build-peer.sh "$TARGET/peer" default)
+    [ -e "$TARGET/bench/1.7b-q4_k_m.gguf" ] ||
+        "$TARGET/venv/bin/python" -B deploy/starter/make_bench_models.py "${server%server}quantize" "$TARGET/bench"
+}
+
 # Other people's programs that the tests run against Drover.
 step_clients() {
     has ps || install procps ""
@@ -172,6 +179,6 @@ step_clients() {
 }
 
 for step in "$@"; do
-    declare -F "step_$step" >/dev/null || fail "there is no step named $step" "use build, cuda, kernels, mlx, starter, python, peer, peer_source or clients"
+    declare -F "step_$step" >/dev/null || fail "there is no step named $step" "use build, cuda, kernels, mlx, starter, python, peer, peer_source, bench_models or clients"
     "step_$step"
 done

@@ -42,6 +42,7 @@ def test_the_gpu_benchmark_runs_every_workload_on_each_kind_of_model(home, tmp_p
     assert measured(home, "run_gpu.py", *options, *others) == ["prefill"] * 2
 
 
-def test_the_cpu_benchmark_runs_a_workload(home):
-    options = ["--native-peer", PEER, "--stock", "unused", "--models", MODELS, "--skip-packaged"]
-    assert measured(home, "run.py", *options, "--rounds", "1", "--only", "single") == ["single"]
+def test_the_cpu_benchmark_runs_against_the_peer_and_against_itself(home):
+    options = ["--stock", "unused", "--model", MODELS / "base-q8_0.gguf", "--models", MODELS, "--rounds", "1"]
+    only = ["--prompt-lines", "9", "--only", "single,disk"]
+    assert measured(home, "run.py", *options, *only) == ["single", "disk"]
