@@ -8,13 +8,13 @@ ARG CUDA=0
 # Each pair is one release of one system, so that the dependencies resolve. The package brings CUDA's libraries.
 FROM debian:bookworm-slim AS build-0
 FROM debian:bookworm-slim AS run-0
-FROM nvidia/cuda:12.8.1-devel-ubuntu24.04 AS build-1
-FROM nvidia/cuda:12.8.1-base-ubuntu24.04 AS run-1
+FROM nvidia/cuda:13.0.1-devel-ubuntu24.04 AS build-1
+FROM nvidia/cuda:13.0.1-base-ubuntu24.04 AS run-1
 FROM rust:1.95-slim-bookworm AS rust
 
 FROM build-${CUDA} AS build
 ARG CUDA
-# A build sees no GPU, so the kernels' compute capability has to be named.
+# For candle's kernels, which also run on every later GPU.
 ARG CUDA_COMPUTE_CAP=80
 ENV CARGO_HOME=/usr/local/cargo RUSTUP_HOME=/usr/local/rustup PATH=/usr/local/cargo/bin:$PATH
 COPY --from=rust /usr/local/cargo /usr/local/cargo

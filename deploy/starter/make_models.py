@@ -63,7 +63,9 @@ def merge_adapter(weights: Weights) -> Weights:
     return merged
 
 
-def write_gguf(path: Path, base: Path, weights: Iterable[tuple[str, np.ndarray]], template: str, kind: str) -> None:
+def write_gguf(
+    path: Path, base: Path, weights: Iterable[tuple[str, np.ndarray]], template: str, kind: str
+) -> None:
     config = json.loads((base / "config.json").read_text())
     tokenizer = json.loads((base / "tokenizer.json").read_text())
     heads = {"q_proj": config["num_attention_heads"], "k_proj": config["num_key_value_heads"]}
