@@ -29,7 +29,29 @@ pub struct PullProgress {
     pub done: Option<String>,
 }
 
+/// Pulls the model, and then its draft.
 pub(crate) fn pull(
+    catalog: Arc<Catalog>,
+    model: String,
+    options: PullOptions,
+) -> BoxStream<'static, Result<PullProgress, Error>> {
+    Box::pin(async_stream::try_stream! {
+        let mut download = pull_one(Arc::clone(&catalog), model.clone(), options);
+        while let Some(progress) = download.next().await.transpose()? {
+            let wants_draft = progress.done.is_some() && !options.dry_run && !catalog.is_remote(&model);
+            let entry = if wants_draft { catalog.resolve(&model).await?.ok() } else { None };
+            if let Some(Source::Hub(draft)) = entry.and_then(|entry| entry.config.draft.clone()) {
+                let mut download = pull_one(Arc::clone(&catalog), draft.to_string(), options);
+                while let Some(progress) = download.next().await.transpose()?.filter(|it| it.done.is_none()) {
+                    yield progress;
+                }
+            }
+            yield progress;
+        }
+    })
+}
+
+fn pull_one(
     catalog: Arc<Catalog>,
     model: String,
     options: PullOptions,
@@ -49,14 +71,6 @@ pub(crate) fn pull(
             Ok(entry) => (Some(Arc::clone(&entry)), entry.config.source.clone()),
             Err(source) => (None, source),
         };
-        if let Some(Source::Hub(draft)) = entry.as_ref().and_then(|entry| entry.config.draft.clone())
-            && !options.dry_run
-        {
-            let mut download = pull(Arc::clone(&catalog), draft.to_string(), options);
-            while let Some(progress) = download.next().await.transpose()?.filter(|it| it.done.is_none()) {
-                yield progress;
-            }
-        }
         let name = entry.as_ref().map(|entry| entry.name.clone());
         let (hub, workers) = (&catalog.shelf.hub, &catalog.shelf.workers);
         let Source::Hub(wanted) = source else {

@@ -71,3 +71,12 @@ async fn an_architecture_that_no_worker_runs_is_refused_before_the_download() {
     );
     assert!(!home.path(".cache/huggingface/hub/models--owner--repo/blobs").exists());
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_models_draft_is_downloaded_with_it() {
+    let parrot = std::path::Path::new(env!("CARGO_MANIFEST_DIR")).join("models/parrot.gguf");
+    let home = home_with_hub("toy-Q8_0.gguf", std::fs::read(&parrot).unwrap()).await;
+    let home = home.config(&format!("[models.m]\nsource = {}\ndraft = 'owner/repo'", json!(parrot)));
+    assert_eq!(run(home.drover(&["pull", "m"])).stdout, "m\n");
+    assert!(run(home.drover(&["ls"])).stdout.contains("owner/repo"));
+}

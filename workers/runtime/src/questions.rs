@@ -13,7 +13,8 @@ pub fn answer<E: Engine>(flag: &str, argument: Option<&str>) -> Option<Value> {
     Some(match flag {
         "--probe" => {
             let Probe { accelerator, problem, unsupported } = E::probe(argument);
-            let (devices, problem) = match accelerator.map_or(Ok(Vec::new()), |_| devices::list()) {
+            // Even without an accelerator, so that a GPU which goes unused is seen.
+            let (devices, problem) = match devices::list() {
                 Ok(devices) if devices.is_empty() => (devices, None),
                 Ok(devices) => (devices, problem),
                 Err(problem) => (Vec::new(), Some(problem)),

@@ -59,6 +59,8 @@ impl<'a> Bar<'a> {
             bar.reset_eta();
             bar
         });
+        // A draft follows its model.
+        bar.set_length(total);
         bar.set_position(completed);
     }
 }

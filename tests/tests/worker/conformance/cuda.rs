@@ -1,4 +1,4 @@
-//! What only the CUDA path has: graphs, a fixed cache, the self-check, and a GPU's faults.
+//! What only the CUDA path has: graphs, pages, the self-check, and a GPU's faults.
 
 use std::fs;
 use std::process::Command;
@@ -24,6 +24,8 @@ cases!(fallback { a_failed_self_check_takes_the_plain_path_and_says_so: Emulated
 cases!(reported { the_log_ps_and_doctor_report_a_failed_self_check: Emulated; });
 cases!(refusals { an_unusable_gpu_gets_its_remedy: Emulated; });
 cases!(crash { a_cuda_error_ends_the_worker_and_the_answer_resumes: Emulated; });
+cases!(unified { a_gpu_that_shares_system_memory_is_listed_and_used: Emulated; });
+cases!(growth { a_cache_that_cannot_grow_goes_on_at_its_old_size_on_every_gpu: Emulated; });
 
 async fn steps(engine: Engine) {
     for name in ["gemma3_text", "qwen3_moe"] {
@@ -172,4 +174,38 @@ async fn crash(engine: Engine) {
     assert!(service.log().contains("CUDA_ERROR_ILLEGAL_ADDRESS"));
     // A token is a letter. The new worker computes the old ones together, which rounds differently.
     assert_eq!((reply.text().len(), &reply.text()[..35]), (50, &calm[..35]));
+}
+
+async fn unified(engine: Engine) {
+    let probe =
+        Command::new(binary(&engine.worker())).arg("--probe").env("CUDA_EMULATOR", "unified=1").output();
+    let probe: serde_json::Value = serde_json::from_slice(&probe.expect("the worker").stdout).expect("JSON");
+    let uuid = "00000000-0000-0000-0000-000000000000";
+    let device = json!({"name": "Emulated GPU", "uuid": uuid, "memory_bytes": 8u64 << 30, "unified": true});
+    assert_eq!(probe["devices"], json!([device]));
+
+    let service = serve(engine, "unified=1").await;
+    assert!(service.chat(noisy_chat(3)).await.error.is_none());
+    assert!(
+        service.log().contains(FUSED) && service.workers().await[0].devices == ["gpu:0"],
+        "{}",
+        service.log()
+    );
+}
+
+async fn growth(engine: Engine) {
+    let model = engine.model("llama");
+    let worker = Worker::spawn_emulating(&engine.worker(), "memory_mib=64").await;
+    let load =
+        LoadRequest { gpus: 2, context: 1 << 21, first_cache_tokens: 64, ..engine.load_request(&model.path) };
+    worker.load(load).await.expect("a load");
+    let request = noise(&digits(1, 100), 3);
+    let before = worker.generate(request.clone()).await;
+    let size = worker.status().await.cache_tokens;
+
+    let mut huge = worker.begin(noise(&digits(2, 1 << 20), 1)).await.expect("it is queued");
+    assert!(huge.advance().await.is_err() && worker.log().contains("cannot grow"), "{}", worker.log());
+    let after = worker.generate(request).await;
+    assert!(size > 64 && worker.status().await.cache_tokens == size);
+    assert!(distance(&before.logprobs[2], &after.logprobs[2]) < engine.tolerance());
 }

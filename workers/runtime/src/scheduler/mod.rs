@@ -16,7 +16,7 @@ use self::budget::Budget;
 use self::cache::Cache;
 use self::masks::MaskBuilder;
 use self::pace::Pace;
-use self::speculation::{Cost, Proposer, Speculation};
+use self::speculation::{Cost, MAX_BACKLOG, Proposer, Speculation};
 use crate::engine::{Batch, Cuts, Engine, EngineError, Limits, SeqId};
 use crate::generation::{Generation, Scratch};
 use crate::prompt_cache::{PromptCache, Restore};
@@ -84,6 +84,13 @@ impl Running {
 
     fn decodes(&self) -> bool {
         self.remaining() == 1 && self.restore.is_none()
+    }
+
+    /// Its client would feel a long step. After wrong guesses it may have a few tokens to compute again.
+    fn is_answering(&self) -> bool {
+        self.decodes()
+            || self.remaining() <= MAX_BACKLOG
+                && self.generation.tokens().len() > self.generation.prompt_len()
     }
 
     /// Whether the current batch reaches its last token, and so gives it logits.
@@ -238,7 +245,7 @@ impl<E: Engine> Scheduler<E> {
 
     fn step(&mut self, gauges: &Gauges) -> Result<(), EngineError> {
         self.shortest_first = !self.shortest_first;
-        let mut allowance = self.pace.allowance(self.running.iter().any(Running::decodes));
+        let mut allowance = self.pace.allowance(self.running.iter().any(Running::is_answering));
         let mut may_guess = self.limits.draft_tokens > 0;
         let started = loop {
             self.fill_batch(allowance, may_guess)?;

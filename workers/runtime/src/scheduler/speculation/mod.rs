@@ -17,7 +17,7 @@ use crate::generation::Guess;
 use crate::status::Gauges;
 
 /// A sequence that is computing more tokens than this is in its prompt, or catching up after wrong guesses.
-const MAX_BACKLOG: usize = 8;
+pub const MAX_BACKLOG: usize = 8;
 
 /// One request's part in it, for the current step.
 #[derive(Default)]
