@@ -5,6 +5,7 @@
 
 mod q4;
 mod q6;
+mod wide;
 
 use std::arch::x86_64::*;
 use std::cell::RefCell;
@@ -37,7 +38,7 @@ pub trait Kind: Sized {
 }
 
 /// One token's block of input.
-#[repr(C, align(32))]
+#[repr(C, align(64))]
 pub struct Input {
     values: [__m256i; BLOCK / 32],
     /// Of each 16 values, and of each 32.

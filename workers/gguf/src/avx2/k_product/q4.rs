@@ -5,7 +5,7 @@
 use std::arch::x86_64::*;
 use std::mem::transmute;
 
-use super::{BAND, GROUP, Input, Kind, prefetch, vector};
+use super::{BAND, GROUP, Input, Kind, prefetch, vector, wide};
 use crate::avx2::lanes::{Half, load, store, widen};
 
 const PREFETCH_BYTES: usize = 4608;
@@ -26,14 +26,21 @@ impl Kind for Q4 {
     #[target_feature(enable = "avx2,fma,f16c")]
     unsafe fn multiply(band: &[Self], input: &[Input], results: &mut [[f32; BAND]]) {
         let sums = &mut [[_mm256_setzero_si256(); 2]; GROUP][..results.len()];
+        let is_wide = wide::pays(results.len());
         for (block, input) in band.iter().zip(input.chunks_exact(results.len())) {
             prefetch(block, PREFETCH_BYTES);
-            let mut mins = [_mm256_setzero_si256(); 4];
-            for (pair, mins) in mins.iter_mut().enumerate() {
-                let (first, second) = (unpack(block.runs[2 * pair]), unpack(block.runs[2 * pair + 1]));
-                *mins = _mm256_cvtepu8_epi16(_mm_unpackhi_epi8(first, second));
-                accumulate::<0>(&block.nibbles[pair], [first, second], pair, input, sums);
-                accumulate::<1>(&block.nibbles[pair], [first, second], pair, input, sums);
+            let (mut runs, mut mins) = ([_mm_setzero_si128(); 8], [_mm256_setzero_si256(); 4]);
+            for (pair, (runs, mins)) in runs.as_chunks_mut().0.iter_mut().zip(&mut mins).enumerate() {
+                *runs = [unpack(block.runs[2 * pair]), unpack(block.runs[2 * pair + 1])];
+                *mins = _mm256_cvtepu8_epi16(_mm_unpackhi_epi8(runs[0], runs[1]));
+                if !is_wide {
+                    accumulate::<0>(&block.nibbles[pair], *runs, pair, input, sums);
+                    accumulate::<1>(&block.nibbles[pair], *runs, pair, input, sums);
+                }
+            }
+            if is_wide {
+                // SAFETY: the processor has AVX-512.
+                unsafe { wide::q4(&block.nibbles, &runs, input, sums) };
             }
             let (scale, min_scale) = (widen(block.scale), widen(block.min_scale));
             for ((input, sums), results) in input.iter().zip(&mut *sums).zip(&mut *results) {

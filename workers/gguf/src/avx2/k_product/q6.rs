@@ -3,7 +3,7 @@
 use std::arch::x86_64::*;
 use std::mem::transmute;
 
-use super::{BAND, GROUP, Input, Kind, prefetch, vector};
+use super::{BAND, GROUP, Input, Kind, prefetch, vector, wide};
 use crate::avx2::lanes::{Half, LANES, store, totals, widen};
 
 #[repr(C)]
@@ -13,6 +13,14 @@ pub struct Q6 {
     high: [[u8; 32]; 2],
     runs: [i8; 16],
     scale: Half,
+}
+
+/// A byte for each weight, and its run's scale beside each pair.
+pub struct Unpacked {
+    pub weights: [__m256i; 8],
+    pub scales: [__m256i; 8],
+    offsets: __m256i,
+    scale: __m256,
 }
 
 impl Kind for Q6 {
@@ -26,11 +34,18 @@ impl Kind for Q6 {
         sums.iter_mut().for_each(|sums| _ = sums.write([_mm256_setzero_ps(); BAND]));
         // SAFETY: they have just been written.
         let sums = unsafe { sums.assume_init_mut() };
+        let is_wide = wide::pays(results.len());
         for (index, input) in input.chunks_exact(results.len()).enumerate() {
             for row in 0..BAND {
                 // The next band, in order.
                 prefetch(&band[index * BAND + row], size_of_val(band));
-                accumulate(&band[row * blocks + index], row, input, sums);
+                let block = unpack(&band[row * blocks + index]);
+                if is_wide {
+                    // SAFETY: the processor has AVX-512.
+                    unsafe { wide::q6(&block, row, input, sums) };
+                } else {
+                    block.accumulate(row, input, sums);
+                }
             }
         }
         for (results, &sums) in results.iter_mut().zip(&*sums) {
@@ -41,7 +56,7 @@ impl Kind for Q6 {
 
 #[inline]
 #[target_feature(enable = "avx2,fma,f16c")]
-fn accumulate(block: &Q6, row: usize, input: &[Input], sums: &mut [[__m256; BAND]]) {
+fn unpack(block: &Q6) -> Unpacked {
     let (mut weights, mut scales) = ([_mm256_setzero_si256(); 8], [_mm256_setzero_si256(); 8]);
     for ((weights, [first, second]), high) in
         weights.as_chunks_mut().0.iter_mut().zip(&block.low).zip(&block.high)
@@ -61,15 +76,30 @@ fn accumulate(block: &Q6, row: usize, input: &[Input], sums: &mut [[__m256; BAND
         *scales = _mm256_cvtepi8_epi16(_mm_shuffle_epi8(runs, pick));
     }
     let offsets = _mm256_mullo_epi16(_mm256_cvtepi8_epi16(runs), _mm256_set1_epi16(-32));
-    let scale = widen([block.scale; LANES]);
-    for (input, sums) in input.iter().zip(sums) {
-        let mut total = _mm256_madd_epi16(offsets, input.short_sums);
-        for index in 0..8 {
-            let products = _mm256_maddubs_epi16(weights[index], input.values[index]);
-            total = _mm256_add_epi32(total, _mm256_madd_epi16(products, scales[index]));
+    Unpacked { weights, scales, offsets, scale: widen([block.scale; LANES]) }
+}
+
+impl Unpacked {
+    #[inline]
+    #[target_feature(enable = "avx2,fma")]
+    fn accumulate(&self, row: usize, input: &[Input], sums: &mut [[__m256; BAND]]) {
+        for (input, sums) in input.iter().zip(sums) {
+            let mut total = _mm256_setzero_si256();
+            for index in 0..8 {
+                let products = _mm256_maddubs_epi16(self.weights[index], input.values[index]);
+                total = _mm256_add_epi32(total, _mm256_madd_epi16(products, self.scales[index]));
+            }
+            self.add(total, input, &mut sums[row]);
         }
-        let scale = _mm256_mul_ps(scale, _mm256_set1_ps(input.scale));
-        sums[row] = _mm256_fmadd_ps(_mm256_cvtepi32_ps(total), scale, sums[row]);
+    }
+
+    /// Offsets and scales one token's whole products, and adds them to its sums.
+    #[inline]
+    #[target_feature(enable = "avx2,fma")]
+    pub fn add(&self, products: __m256i, input: &Input, sums: &mut __m256) {
+        let total = _mm256_add_epi32(products, _mm256_madd_epi16(self.offsets, input.short_sums));
+        let scale = _mm256_mul_ps(self.scale, _mm256_set1_ps(input.scale));
+        *sums = _mm256_fmadd_ps(_mm256_cvtepi32_ps(total), scale, *sums);
     }
 }
 
