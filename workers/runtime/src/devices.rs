@@ -16,7 +16,7 @@ pub struct Device {
 #[cfg(target_os = "macos")]
 pub fn list() -> Result<Vec<Device>, String> {
     use objc2_metal::MTLDevice;
-    let devices = objc2_metal::MTLCopyAllDevices().into_iter().map(|device| Device {
+    let devices = objc2_metal::MTLCopyAllDevices().to_vec().into_iter().map(|device| Device {
         name: device.name().to_string(),
         uuid: None,
         memory_bytes: device.recommendedMaxWorkingSetSize(),
