@@ -9,7 +9,8 @@ use crate::{Arguments, ToolCall};
 pub const OPEN: &str = "<|tool_call>";
 pub const CLOSE: &str = "<tool_call|>";
 const RESPONSE: &str = "<|tool_response>";
-const THINK: Think = Think { open: "<|channel>thought", close: "<channel|>", leave: "\n<channel|>" };
+const THINK: Think =
+    Think { open: "<|channel>thought", close: "<channel|>", leave: "\n<channel|>", is_block: true };
 
 pub static DIALECT: Dialect = Dialect {
     name: "gemma4",

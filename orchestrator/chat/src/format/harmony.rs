@@ -24,7 +24,7 @@ pub static DIALECT: Dialect = Dialect {
         bare("to=", recipient),
     ],
     closers: &[],
-    think: Think { open: "<|channel|>analysis<|message|>", close: END, leave: END },
+    think: Think { open: "<|channel|>analysis<|message|>", close: END, leave: END, is_block: false },
     stops: &["<|call|>", "<|return|>"],
     write,
 };

@@ -7,7 +7,7 @@ use crate::parser::{Cursor, Draft, Ending, Reading, Step, Stop, Syntax};
 pub const OPEN: &str = "[TOOL_CALLS]";
 pub const CALL_ID: &str = "[CALL_ID]";
 pub const ARGS: &str = "[ARGS]";
-const THINK: Think = Think { open: "[THINK]", close: "[/THINK]", leave: "[/THINK]" };
+const THINK: Think = Think { open: "[THINK]", close: "[/THINK]", leave: "[/THINK]", is_block: true };
 
 pub static DIALECT: Dialect = Dialect {
     name: "mistral",

@@ -1,15 +1,21 @@
-//! The ten ways in which models write tool calls. Each file says how one is read and written.
+//! The ways in which models write tool calls. Each file says how one is read and written.
 
 pub(crate) mod deepseek;
+pub(crate) mod dsml;
 pub(crate) mod gemma4;
 mod glm;
 pub(crate) mod harmony;
 mod hermes;
 pub(crate) mod kimi;
+pub(crate) mod kimi_k3;
 pub(crate) mod llama3;
+pub(crate) mod minimax_m2;
+pub(crate) mod minimax_m3;
 pub(crate) mod mistral;
+pub(crate) mod muse;
 pub(crate) mod pythonic;
 mod qwen3_coder;
+pub(crate) mod tagged;
 
 use std::fmt;
 use std::str::FromStr;
@@ -32,6 +38,11 @@ pub enum ToolFormat {
     Harmony,
     Gemma4,
     Pythonic,
+    Dsml,
+    MiniMaxM2,
+    MiniMaxM3,
+    KimiK3,
+    Muse,
 }
 
 /// Everything that sets one format apart.
@@ -61,6 +72,8 @@ pub(crate) enum Sign {
     Bare,
     /// The turn's own structure, which is read even when no tools are offered.
     Structure,
+    /// Structure around the answer, which counts even where the answer seems to be quoting.
+    Frame,
 }
 
 /// The markers around reasoning.
@@ -70,19 +83,17 @@ pub(crate) struct Think {
     pub close: &'static str,
     /// How a template ends the reasoning and leads on to the answer.
     pub leave: &'static str,
+    /// Whether reasoning is a block before the answer, as opposed to a message of its own.
+    pub is_block: bool,
 }
 
 impl Think {
-    pub const TAGS: Self = Self { open: "<think>", close: "</think>", leave: "\n</think>\n\n" };
-
-    /// Whether reasoning is a block before the answer, as opposed to a message of its own.
-    pub fn is_block(self) -> bool {
-        self != harmony::DIALECT.think
-    }
+    pub const TAGS: Self =
+        Self { open: "<think>", close: "</think>", leave: "\n</think>\n\n", is_block: true };
 }
 
 impl ToolFormat {
-    pub const ALL: [Self; 10] = [
+    pub const ALL: [Self; 15] = [
         Self::Hermes,
         Self::Qwen3Coder,
         Self::Llama3,
@@ -93,6 +104,11 @@ impl ToolFormat {
         Self::Harmony,
         Self::Gemma4,
         Self::Pythonic,
+        Self::Dsml,
+        Self::MiniMaxM2,
+        Self::MiniMaxM3,
+        Self::KimiK3,
+        Self::Muse,
     ];
 
     /// A turn's calls as a model of this format writes them.
@@ -112,6 +128,11 @@ impl ToolFormat {
             Self::Harmony => &harmony::DIALECT,
             Self::Gemma4 => &gemma4::DIALECT,
             Self::Pythonic => &pythonic::DIALECT,
+            Self::Dsml => &dsml::DIALECT,
+            Self::MiniMaxM2 => &minimax_m2::DIALECT,
+            Self::MiniMaxM3 => &minimax_m3::DIALECT,
+            Self::KimiK3 => &kimi_k3::DIALECT,
+            Self::Muse => &muse::DIALECT,
         }
     }
 

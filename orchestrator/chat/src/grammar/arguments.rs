@@ -1,11 +1,12 @@
 //! One tool's arguments, for the formats that write them one by one and not as a JSON object.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 
 use serde_json::{Value, json};
 
 use super::lark::{Lark, either, quote};
-use super::{json, text};
+use super::{json, tagged, text};
+use crate::format::tagged::type_of;
 use crate::{ToolSpec, schema};
 
 /// Keywords that constrain nothing.
@@ -24,6 +25,9 @@ const NOTES: [&str; 13] = [
     "definitions",
     "nullable",
 ];
+pub const ANY_KEY: &str = "/[A-Za-z_][A-Za-z0-9_]{0,63}/";
+/// References followed for one tool, where a format nests values itself. Each is a level of recursion here.
+pub const MOST_REFERENCES: usize = 32;
 const DEEPEST_UNION: usize = 8;
 const MOST_BRANCHES: usize = 256;
 /// Each is a level of recursion in llguidance's compiler.
@@ -142,34 +146,51 @@ impl<'a> Arguments<'a, '_> {
     /// A value and its `closer`, as the formats with tags write it: a string bare, anything else as JSON.
     pub fn tagged(&mut self, schema: &Value, closer: &str, tags: &[&str]) -> Result<String, Unenforceable> {
         let branches = self.branches(schema)?;
-        let has = |name: &str| branches.iter().any(|branch| branch["type"] == name);
-        let end = self.lark.literal(closer);
+        let may_look_like_json = !branches.iter().any(tagged::is_container);
         let mut choices = Vec::new();
         for branch in &branches {
-            if let Some(values) = schema::choices(branch) {
-                let fitting = values.iter().filter(|value| fits_type(branch, value));
-                let written =
-                    fitting.map(|value| quote(&value.as_str().map_or_else(|| value.to_string(), Into::into)));
-                let written: Vec<_> = written.collect();
-                if !written.is_empty() {
-                    choices.push(self.lark.after(Some(&either(written)), closer));
-                }
-            } else if branch["type"] == "string" || schema::is_untyped(branch) && uses_only(branch, &[]) {
-                if self.exact && !uses_only(branch, &["type", "minLength", "maxLength", "pattern", "format"])
-                {
-                    return Err("keywords of a string beside its length, `pattern` and `format`".into());
-                }
-                let mut string = text::string(branch, tags, self.exact)?;
-                if has("array") || has("object") {
-                    string.push_str(r" & ~/\s*[\[{](?s:.*)/");
-                }
-                choices.push(self.lark.after(Some(&string), closer));
-            } else if self.exact && schema::is_untyped(branch) && branch.get("properties").is_none() {
-                return Err("an argument that has constraints but no `type`".into());
-            } else {
-                choices.push(format!("{} {end}", self.json(branch)?));
-            }
+            choices
+                .extend(self.bare(branch, closer, tags, may_look_like_json)?.into_iter().map(|(_, it)| it));
         }
+        Self::some(choices)
+    }
+
+    /// The same for one of a schema's branches, with the type of each choice.
+    pub fn bare<'b>(
+        &mut self,
+        branch: &'b Value,
+        closer: &str,
+        tags: &[&str],
+        may_look_like_json: bool,
+    ) -> Result<Vec<(&'b str, String)>, Unenforceable> {
+        if let Some(values) = schema::choices(branch) {
+            let mut by_type = BTreeMap::<_, Vec<_>>::new();
+            for value in values.iter().filter(|value| fits_type(branch, value)) {
+                let written = quote(&value.as_str().map_or_else(|| value.to_string(), Into::into));
+                by_type.entry(type_of(value)).or_default().push(written);
+            }
+            Ok(by_type
+                .into_iter()
+                .map(|(kind, it)| (kind, self.lark.after(Some(&either(it)), closer)))
+                .collect())
+        } else if branch["type"] == "string" || schema::is_untyped(branch) && uses_only(branch, &[]) {
+            if self.exact && !uses_only(branch, &["type", "minLength", "maxLength", "pattern", "format"]) {
+                return Err("keywords of a string beside its length, `pattern` and `format`".into());
+            }
+            let mut string = text::string(branch, tags, self.exact)?;
+            if !may_look_like_json {
+                string.push_str(r" & ~/\s*[\[{](?s:.*)/");
+            }
+            Ok(vec![("string", self.lark.after(Some(&string), closer))])
+        } else if self.exact && schema::is_untyped(branch) && branch.get("properties").is_none() {
+            Err("an argument that has constraints but no `type`".into())
+        } else {
+            let value = format!("{} {}", self.json(branch)?, self.lark.literal(closer));
+            Ok(vec![(branch["type"].as_str().unwrap_or("object"), value)])
+        }
+    }
+
+    pub fn some(choices: Vec<String>) -> Result<String, Unenforceable> {
         if choices.is_empty() { Err("an argument that no value fits".into()) } else { Ok(either(choices)) }
     }
 

@@ -4,13 +4,15 @@ use std::collections::HashMap;
 
 use serde_json::Value;
 
-use super::arguments::{self, Arguments, Key, Unenforceable, uses_only};
+use super::arguments::{self, ANY_KEY, Arguments, Key, Unenforceable, uses_only};
 use super::lark::{Lark, either, quote};
-use super::{Turn, gemma, json};
-use crate::format::{deepseek, gemma4, harmony, kimi, llama3, mistral, pythonic};
+use super::{Turn, gemma, json, tagged, text};
+use crate::format::tagged::{Spelling, Tags};
+use crate::format::{
+    deepseek, dsml, gemma4, harmony, kimi, kimi_k3, llama3, minimax_m2, minimax_m3, mistral, muse, pythonic,
+};
 use crate::{Error, ToolFormat, ToolSpec};
 
-const ANY_KEY: &str = "/[A-Za-z_][A-Za-z0-9_]{0,63}/";
 const PYTHON_STRING: &str = r#"/'([^'\\\n]|\\[\\'"nrt])*'/"#;
 
 /// One way to write the calls.
@@ -31,8 +33,10 @@ pub fn forms(
     tools: &[(usize, &ToolSpec)],
     many: bool,
 ) -> Result<Vec<Form>, Error> {
-    let rules =
-        tools.iter().map(|&(index, tool)| Ok((tool.name.as_str(), rule(lark, turn.format, index, tool)?)));
+    let tags = &tags(turn);
+    let rules = tools
+        .iter()
+        .map(|&(index, tool)| Ok((tool.name.as_str(), rule(lark, turn.format, tags, index, tool)?)));
     let tools = Tools(rules.collect::<Result<_, Error>>()?);
     let more =
         |separator: String, call: &str| if many { format!("({separator} {call})*") } else { String::new() };
@@ -139,7 +143,40 @@ pub fn forms(
             });
             wrapped.chain([bare("[", list.clone())]).collect()
         }
+        ToolFormat::Muse => {
+            let (gap, close) = (tagged::gap(tags), lark.literal(tags.section.close));
+            let call = tools.rule(lark, |lark, name, arguments| {
+                let open = lark.literal(&(muse::header(name) + tags.section.open));
+                format!("{open} {gap} {} {gap} {close}", tagged::call(lark, tags, name, arguments))
+            });
+            let calls = format!("{call} {}", more(lark.literal(muse::NEXT), &call));
+            let aside = lark.after(Some(&text::without(&["<|", "<atem:"])), muse::NEXT);
+            vec![marked(&muse::header("commentary"), format!("{aside} {calls}")), marked("", calls)]
+        }
+        ToolFormat::Dsml | ToolFormat::MiniMaxM2 | ToolFormat::KimiK3 => {
+            let call = tools.rule(lark, |lark, name, arguments| tagged::call(lark, tags, name, arguments));
+            let (gap, close) = (tagged::gap(tags), lark.literal(tags.section.close));
+            let before = if turn.format == ToolFormat::KimiK3 { kimi_k3::RESPONSE.close } else { "" };
+            let rest = format!("{gap} {call} {} {gap} {close}", more(gap.into(), &call));
+            vec![marked(&format!("{before}{}", tags.section.open), rest)]
+        }
+        ToolFormat::MiniMaxM3 => {
+            use minimax_m3::{CALL, PREFIX, SECTION, SECTION_END};
+            let call = tools.any(lark, |name| format!("{CALL}{name}\">{PREFIX}"), "</invoke>");
+            let rest = format!("{call} {} \"\\n\" {}", more(quote("\n"), &call), lark.literal(SECTION_END));
+            vec![marked(SECTION, format!("\"\\n\" {rest}"))]
+        }
     })
+}
+
+/// The spelling, for the formats that have such tags.
+fn tags(turn: &Turn) -> Tags {
+    match turn.format {
+        ToolFormat::MiniMaxM2 => minimax_m2::M2::TAGS,
+        ToolFormat::KimiK3 => kimi_k3::K3::TAGS,
+        ToolFormat::Muse => muse::Atem::TAGS,
+        _ => dsml::tags(turn.source),
+    }
 }
 
 impl Tools<'_> {
@@ -157,7 +194,13 @@ impl Tools<'_> {
 }
 
 /// The rule for one tool's arguments. A tool that is not strict is held to as much of its schema as can be.
-fn rule(lark: &mut Lark, format: ToolFormat, index: usize, tool: &ToolSpec) -> Result<String, Error> {
+fn rule(
+    lark: &mut Lark,
+    format: ToolFormat,
+    tags: &Tags,
+    index: usize,
+    tool: &ToolSpec,
+) -> Result<String, Error> {
     let mut attempt = |root: &Value| {
         let mut arguments =
             Arguments { lark: &mut *lark, root, exact: tool.strict, references: HashMap::new() };
@@ -166,6 +209,10 @@ fn rule(lark: &mut Lark, format: ToolFormat, index: usize, tool: &ToolSpec) -> R
             ToolFormat::Glm => arguments.all("", glm_member),
             ToolFormat::Pythonic => arguments.all(&quote(", "), python_member),
             ToolFormat::Gemma4 => gemma::value(&mut arguments, root),
+            ToolFormat::Dsml | ToolFormat::MiniMaxM2 | ToolFormat::KimiK3 | ToolFormat::Muse => {
+                arguments.all("", |arguments, key, schema| tagged::argument(arguments, tags, key, schema))
+            }
+            ToolFormat::MiniMaxM3 => arguments.all("", tagged::element),
             _ => Ok(arguments.lark.rule(json::rule(root, tool.strict))),
         }
     };

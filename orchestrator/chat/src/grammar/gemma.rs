@@ -2,15 +2,14 @@
 
 use serde_json::{Value, json};
 
-use super::arguments::{Arguments, Key, Unenforceable, fits_type, is_plain_object, uses_only};
+use super::arguments::{
+    Arguments, Key, MOST_REFERENCES, Unenforceable, fits_type, is_plain_object, uses_only,
+};
 use super::lark::{either, quote};
 use super::text;
 use crate::format::gemma4;
 use crate::parser::GEMMA_QUOTE;
 use crate::schema;
-
-/// References followed for one tool. Each is a level of recursion here.
-const MOST_REFERENCES: usize = 32;
 
 pub fn value(arguments: &mut Arguments, schema: &Value) -> Result<String, Unenforceable> {
     // Only references and "any value" can contain themselves, so only they need a name in advance.

@@ -5,14 +5,17 @@
 
 mod arguments;
 mod calls;
+mod frame;
 mod gemma;
 mod json;
 mod lark;
+mod tagged;
 mod text;
 
 use self::calls::Form;
+use self::frame::Frame;
 use self::lark::{Lark, either};
-use crate::format::{Sign, Think, harmony};
+use crate::format::{Sign, Think};
 use crate::parser::Start;
 use crate::reserved::Reserved;
 use crate::{Conversation, Error, ResponseFormat, ToolChoice, ToolFormat, ToolSpec};
@@ -55,20 +58,22 @@ pub fn build(conversation: &Conversation, turn: &Turn) -> Result<Option<String>,
     let text = (!forced && format.is_none()).then(|| free_text(&mut lark, turn, &calls));
 
     let mut endings = Vec::new();
-    let harmony = turn.format == ToolFormat::Harmony;
-    let in_final_message = harmony && turn.start == Start::InAnswer;
+    let frame = Frame::of(&lark, turn);
+    let in_messages = !turn.format.dialect().think.is_block;
+    let in_final_message = in_messages && turn.start == Start::InAnswer;
     for form in calls.iter().filter(|_| !in_final_message) {
         let lead = match &text {
-            _ if harmony => None,
+            _ if in_messages => None,
             Some(text) if !form.bare => Some(text.as_str()),
             _ => Some(GAP),
         };
         endings.push(format!("{} {}", lark.after(lead, &form.opener), form.rest));
     }
-    let answer = format.map(|format| response(&mut lark, format)).transpose()?.or(text);
-    if let Some(answer) = &answer {
-        let header = if harmony && !in_final_message { final_header(&lark) } else { String::new() };
-        endings.push(format!("{header} {answer}"));
+    let json = format.map(|format| response(&mut lark, format)).transpose()?;
+    endings.extend(json.iter().chain(&text).map(|answer| format!("{} {answer}", frame.before_answer)));
+    if let Some(closer) = frame.after_answer {
+        endings.extend(json.iter().map(|json| format!("{json} {}", lark.literal(closer))));
+        endings.extend(text.iter().map(|text| lark.after(Some(text), closer)));
     }
     let ending = lark.rule(either(endings));
 
@@ -78,9 +83,13 @@ pub fn build(conversation: &Conversation, turn: &Turn) -> Result<Option<String>,
     }
     if let Some(reasoning) = reasoning(&mut lark, turn) {
         // Free text and calls bring their own leading whitespace.
-        let json =
-            answer.filter(|_| format.is_some() && !harmony).map(|json| format!(r"/[ \n]{{1,2}}/ {json}"));
-        starts.push(format!("{reasoning} {}", either([ending].into_iter().chain(json))));
+        let json = json.filter(|_| frame.after_reasoning.is_empty());
+        let json = json.map(|json| format!(r"/[ \n]{{1,2}}/ {json}"));
+        starts.push(format!(
+            "{reasoning} {} {}",
+            frame.after_reasoning,
+            either([ending].into_iter().chain(json))
+        ));
     }
     let stops: Vec<_> = turn.stop.iter().map(|stop| lark.literal(stop)).collect();
     let stop = if stops.is_empty() { String::new() } else { format!("{}?", either(stops)) };
@@ -136,21 +145,15 @@ fn free_text(lark: &mut Lark, turn: &Turn, calls: &[Form]) -> String {
 fn reasoning(lark: &mut Lark, turn: &Turn) -> Option<String> {
     let think = turn.think?;
     let open = match turn.start {
-        Start::Fresh => lark.after(think.is_block().then_some(GAP), think.open),
+        Start::Fresh => lark.after(think.is_block.then_some(GAP), think.open),
         Start::InReasoning => String::new(),
         Start::AfterReasoning | Start::InAnswer => return None,
     };
-    let structure = turn.format.dialect().openers.iter().filter(|_| !think.is_block());
+    let structure = turn.format.dialect().openers.iter().filter(|_| !think.is_block);
     let markers = structure.filter(|opener| opener.sign == Sign::Structure).map(|opener| opener.marker);
     let body = text::without(&markers.chain([think.close, Think::TAGS.close]).collect::<Vec<_>>());
     let thought = lark.after(Some(&body), think.close);
-    let next =
-        if think.is_block() { String::new() } else { lark.literal(&format!("{}assistant", harmony::START)) };
-    Some(format!("{open} {thought} {next}"))
-}
-
-fn final_header(lark: &Lark) -> String {
-    let channel = lark.literal(&format!("{}final", harmony::CHANNEL));
-    let json = lark.literal(&format!(" {}json", harmony::CONSTRAIN));
-    format!("{channel} ({json})? {}", lark.literal(harmony::MESSAGE))
+    // This model closes the block without opening it, when it has nothing to think about.
+    let skipped = (turn.format == ToolFormat::MiniMaxM3).then(|| lark.literal(think.close));
+    Some(either([format!("{open} {thought}")].into_iter().chain(skipped)))
 }

@@ -6,7 +6,7 @@ use super::string::{self, GEMMA_QUOTE};
 use super::{Cursor, Draft, Stop};
 
 /// Leaves room under the 128 levels that JSON libraries read.
-const DEEPEST: usize = 100;
+pub const DEEPEST: usize = 100;
 
 /// The notation that is expected. The others are understood too, mostly as repairs.
 #[derive(Clone, Copy, PartialEq, Eq)]

@@ -10,13 +10,13 @@ mod prose;
 mod scanner;
 mod sections;
 mod string;
-mod typing;
+pub(crate) mod typing;
 
 use std::mem;
 
 pub(crate) use cursor::{Cursor, Stop};
 pub(crate) use draft::{Draft, Ending, Read, Reading, Step};
-pub(crate) use literal::Syntax;
+pub(crate) use literal::{DEEPEST, Syntax};
 pub(crate) use prose::Channel;
 use scanner::{Held, Scanner};
 use sections::{Piece, Sections};
@@ -102,8 +102,7 @@ impl Parser {
         if start == Start::AfterReasoning {
             answer.follow_markup();
         }
-        // Harmony has no think block: each of its messages names a channel.
-        if rules.format == ToolFormat::Harmony && start == Start::InReasoning {
+        if !rules.format.dialect().think.is_block && start == Start::InReasoning {
             answer.enter(Channel::Reasoning);
             start = Start::InAnswer;
         }

@@ -47,7 +47,12 @@ enum State {
 impl Scanner {
     pub fn of_answer(rules: Rules) -> Self {
         let dialect = rules.format.dialect();
-        let wanted = |opener: &&Opener| rules.calls != Calls::AreText || opener.sign == Sign::Structure;
+        let wanted = |opener: &&Opener| match opener.sign {
+            Sign::Structure | Sign::Frame => true,
+            // The start of a message's header.
+            Sign::Bare if !dialect.think.is_block => true,
+            Sign::Bare | Sign::Call => rules.calls != Calls::AreText,
+        };
         let openers = dialect.openers.iter().filter(wanted).map(|opener| opener.marker);
         Self {
             dialect,
@@ -179,12 +184,13 @@ impl Scanner {
         let think = self.dialect.think;
         match opener.sign {
             Sign::Bare => self.prose().is_empty() || (after_prose && self.prose().starts_sentence()),
-            Sign::Structure if self.in_thought => false,
-            Sign::Structure if !think.is_block() => true,
+            Sign::Structure | Sign::Frame if self.in_thought => false,
+            Sign::Frame => true,
+            Sign::Structure if !think.is_block => true,
             // A late think block, unless the answer is only talking about one.
             Sign::Structure if opener.marker == think.close => self.channel == Channel::Reasoning,
             Sign::Structure => self.prose().starts_sentence() && !self.prose().is_quoting(),
-            Sign::Call => true,
+            Sign::Call => think.is_block || self.channel == Channel::Text,
         }
     }
 

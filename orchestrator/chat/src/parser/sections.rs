@@ -39,8 +39,8 @@ impl Sections {
         Self {
             cursor: Cursor::default(),
             state,
-            openers: pairs.iter().filter(|pair| pair.is_block()).map(|pair| pair.open).collect(),
-            closers: pairs.iter().filter(|pair| pair.is_block()).map(|pair| pair.close).collect(),
+            openers: pairs.iter().filter(|pair| pair.is_block).map(|pair| pair.open).collect(),
+            closers: pairs.iter().filter(|pair| pair.is_block).map(|pair| pair.close).collect(),
             after_backtick: false,
         }
     }

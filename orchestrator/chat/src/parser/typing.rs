@@ -13,6 +13,11 @@ pub fn from_text(parameters: Option<&Value>, key: &str, text: &str) -> Value {
     let schemas = parameters
         .map(|root| schema::member(root, &schema::alternatives(root, root), key))
         .unwrap_or_default();
+    read(&schemas, text)
+}
+
+/// The same for any value, given its schemas.
+pub fn read(schemas: &[&Value], text: &str) -> Value {
     let named = |value: &Value| schemas.iter().any(|schema| schema::names(schema, value));
     let string = Value::from(text);
     let exact = || literal::parse(text).filter(|(_, repaired)| !repaired).map(|(value, _)| value);

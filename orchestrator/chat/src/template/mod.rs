@@ -152,7 +152,7 @@ impl Template {
             self.prompt(variant, &Conversation { tools, ..*conversation }, think, &mut shield)?;
         let (text, literals) = shield.restore(text);
 
-        let known = |marker: &&str| self.reserved.contains(marker);
+        let known = |marker: &&str| self.reserved.find(marker).next().is_some_and(|(at, _)| at.start == 0);
         let stop: Vec<_> = format.dialect().stops.iter().copied().filter(known).collect();
         let turn =
             Turn { format, think, start, reserved: &self.reserved, source: &variant.source, stop: &stop };

@@ -187,6 +187,7 @@ impl Probe<'_> {
 /// For a template that lists tools but never writes a call, its wording is the only evidence.
 fn format_named_in(source: &str) -> Option<ToolFormat> {
     let signs = [
+        (kimi::CALL, ToolFormat::Kimi),
         ("<arg_key>", ToolFormat::Glm),
         ("<parameter=", ToolFormat::Qwen3Coder),
         ("<tool_call>", ToolFormat::Hermes),

@@ -4,15 +4,19 @@ use serde_json::{Map, Value};
 
 use super::probe::EFFORTS;
 use super::{SpanLimit, Variant};
-use crate::format::Think;
+use crate::format::{Think, kimi_k3};
 use crate::parser::Start;
 use crate::{Options, ToolFormat};
 
 /// The markers that the template has for reasoning. None for a model that does not reason.
 pub fn markers(source: &str, format: ToolFormat) -> Option<Think> {
     let own = format.dialect().think;
+    // Its template builds every tag from pieces.
+    if format == ToolFormat::KimiK3 {
+        return Some(own);
+    }
     let written =
-        |think: &Think| !think.is_block() || source.contains(think.open) || source.contains(think.close);
+        |think: &Think| !think.is_block || source.contains(think.open) || source.contains(think.close);
     [own, Think::TAGS].into_iter().find(written)
 }
 
@@ -34,15 +38,32 @@ pub fn variables(options: &Options, variant: &Variant, format: ToolFormat) -> Ma
     if variant.reads_thinking {
         variables.insert("thinking".into(), (!off).into());
     }
-    // gpt-oss prints any effort, but has learned only three.
-    let accepted =
-        if format == ToolFormat::Harmony { &["low", "medium", "high"] } else { &*variant.shapes.efforts };
+    // These templates print or pass over any effort, but their models have learned only a few.
+    let (name, accepted): (_, &[_]) = match format {
+        ToolFormat::Harmony => ("reasoning_effort", &["low", "medium", "high"]),
+        ToolFormat::KimiK3 => ("thinking_effort", &["low", "high", "max"]),
+        ToolFormat::Muse if variant.source.contains("reasoning_strength") => {
+            ("reasoning_strength", &["low", "medium", "high"])
+        }
+        ToolFormat::Muse if variant.shapes.efforts == EFFORTS => {
+            ("reasoning_effort", &["minimal", "low", "medium", "high"])
+        }
+        _ => ("reasoning_effort", &variant.shapes.efforts),
+    };
+    match format {
+        ToolFormat::KimiK3 => variables.insert("thinking".into(), (!off).into()),
+        ToolFormat::Muse => variables.insert("disable_reasoning".into(), off.into()),
+        ToolFormat::MiniMaxM3 => {
+            variables.insert("thinking_mode".into(), if off { "disabled" } else { "enabled" }.into())
+        }
+        _ => None,
+    };
     let effort = if off { Some("none") } else { options.reasoning_effort.as_deref() };
     // A budget alone must switch on a model whose only switch is the effort.
     let effort =
         effort.or((accepted.len() < EFFORTS.len() && accepted.contains(&"none")).then_some("medium"));
     if let Some(effort) = effort {
-        variables.insert("reasoning_effort".into(), nearest(effort, accepted).into());
+        variables.insert(name.into(), nearest(effort, accepted).into());
     }
     variables
 }
@@ -61,7 +82,8 @@ fn nearest<'e>(effort: &'e str, accepted: &[&'static str]) -> &'e str {
 pub fn start(prompt: &str, think: Think) -> Start {
     match prompt.trim_end() {
         text if text.ends_with(think.open) => Start::InReasoning,
-        text if think.is_block() && text.ends_with(think.close) => Start::AfterReasoning,
+        text if think.is_block && text.ends_with(think.close) => Start::AfterReasoning,
+        text if text.ends_with(kimi_k3::RESPONSE.open) => Start::AfterReasoning,
         _ => Start::Fresh,
     }
 }

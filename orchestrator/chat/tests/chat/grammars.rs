@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 
 use crate::guide::Model;
 use crate::installed::{FAMILIES, continuation};
-use crate::support::{Ask, Turn, assistant, call, pairs, round, user, weather};
+use crate::support::{Ask, Turn, assistant, call, has_messages, pairs, round, user, weather};
 
 /// Each format, with its markers as tokens and as plain text, in a template that has not opened a think block.
 fn models() -> impl Iterator<Item = (ToolFormat, Model)> {
@@ -20,9 +20,15 @@ fn models() -> impl Iterator<Item = (ToolFormat, Model)> {
         "gptoss",
         "gemma4",
         "lfm2_2_5_vl_v2",
+        "deepseek_v4",
+        "minimax_m2",
+        "minimax_m3",
+        "kimi_k3",
+        "muse_spark",
     ];
-    let both =
-        |(format, name)| [true, false].map(|reserves| (format, Model::new(name, Some(format), reserves)));
+    let both = |(format, name)| {
+        [true, false].map(|reserves| (format, Model::new(name, Some(format), reserves).past_reasoning()))
+    };
     ToolFormat::ALL.into_iter().zip(names).flat_map(both)
 }
 
@@ -52,11 +58,19 @@ fn written(format: ToolFormat, calls: &[ToolCall]) -> String {
         calls.iter_mut().for_each(|call| call.arguments.sort_keys());
     }
     let text = format.write(&calls);
-    if format == ToolFormat::Pythonic { format!("<|tool_call_start|>{text}<|tool_call_end|>") } else { text }
+    match format {
+        ToolFormat::Pythonic => format!("<|tool_call_start|>{text}<|tool_call_end|>"),
+        ToolFormat::KimiK3 => format!("<|close|>response<|sep|>{text}"),
+        _ => text,
+    }
 }
 
 fn answer(format: ToolFormat, text: &str) -> String {
-    if format == ToolFormat::Harmony { format!("<|channel|>final<|message|>{text}") } else { text.into() }
+    match format {
+        ToolFormat::Harmony => format!("<|channel|>final<|message|>{text}"),
+        ToolFormat::Muse => format!(" to=user<|message|>{text}"),
+        _ => text.into(),
+    }
 }
 
 fn assert_calls(model: &Model, ask: &Ask, output: &str, calls: &[ToolCall]) {
@@ -105,7 +119,7 @@ fn the_grammar_admits_calls_as_each_template_writes_them() {
                 .unwrap()
                 .text;
             let turn = continuation(&prompt, &whole) + "<";
-            let ends = turn.match_indices(['<', '[']).map(|(end, _)| &turn[..end]);
+            let ends = turn.match_indices(['<', '[', ']']).map(|(end, _)| &turn[..end]);
             let admitted = ends
                 .filter(|turn| model.parse(&ask, turn).calls == pairs(calls))
                 .any(|turn| model.admits(&ask, turn));
@@ -141,7 +155,7 @@ fn a_strict_tool_leaves_the_model_free_to_answer_but_not_to_miscall() {
         assert!(model.admits(&ask, &answer(format, text)), "{}", model.name);
         assert_eq!(model.parse(&ask, &answer(format, text)).text, text);
         for before in ["", "I will `look.\n"] {
-            if before.is_empty() || !matches!(format, ToolFormat::Llama3 | ToolFormat::Harmony) {
+            if before.is_empty() || format != ToolFormat::Llama3 && !has_messages(format) {
                 assert_calls(&model, &ask, &format!("{before}{}", written(format, &good)), &good);
             }
             // Either it cannot be written, or it is not read as a call.
@@ -165,6 +179,9 @@ fn reasoning_is_free_before_the_constrained_part() {
         ("mistral_medium_3_5", "[THINK]", "[/THINK]"),
         ("gemma4", "<|channel>thought\n", "\n<channel|>"),
         ("gptoss", "<|channel|>analysis<|message|>", "<|end|><|start|>assistant"),
+        ("muse_spark", " to=self<|message|>", "<|eom|><|start|>assistant"),
+        ("minimax_m3", "<mm:think>", "</mm:think>"),
+        ("kimi_k3", "", "<|close|>think<|sep|><|open|>response<|sep|>"),
     ];
     let (reasoning, calls) = ("Is {\"a\": < 1 </thin é?", [weather("Oslo")]);
     for ((name, open, close), reserves) in spans.into_iter().flat_map(|span| [(span, true), (span, false)]) {
@@ -255,7 +272,11 @@ fn whatever_a_strict_tools_grammar_admits_parses_to_a_valid_call() {
         for output in outputs {
             let turn = model.parse(&ask, &output);
             let valid = matches!(turn.calls.as_slice(), [(name, arguments)] if name == "plan" && validator.is_valid(arguments));
-            assert!(valid && turn.text.is_empty(), "{}: {output:?}\n{turn:?}", model.name);
+            assert!(
+                valid && (turn.text.is_empty() || output.contains(" to=commentary")),
+                "{}: {output:?}\n{turn:?}",
+                model.name
+            );
         }
     }
 }

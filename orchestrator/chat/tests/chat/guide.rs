@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use drover_chat::{Template, ToolFormat};
+use drover_chat::{Error, Prepared, Template, ToolFormat};
 use llguidance::api::TopLevelGrammar;
 use llguidance::toktrie::{ApproximateTokEnv, TokEnv, TokRxInfo, TokTrie};
 use llguidance::{Matcher, ParserFactory};
@@ -17,6 +17,7 @@ pub struct Model {
     pub template: Template,
     reserved: Vec<String>,
     factory: ParserFactory,
+    reasons: bool,
 }
 
 impl Model {
@@ -36,11 +37,24 @@ impl Model {
             template: template(&source, &reserved, format).unwrap(),
             reserved: reserved.into_iter().map(Into::into).collect(),
             factory,
+            reasons: true,
         }
     }
 
+    /// Has a template that always opens a think block close it too.
+    pub fn past_reasoning(self) -> Self {
+        let reasons = !matches!(self.template.format(), ToolFormat::MiniMaxM2 | ToolFormat::KimiK3);
+        Self { reasons, ..self }
+    }
+
+    fn prepare(&self, ask: &Ask) -> Result<Prepared, Error> {
+        let mut ask = ask.clone();
+        ask.options.thinking_budget = (!self.reasons).then_some(0);
+        ask.of(&self.template)
+    }
+
     pub fn compile(&self, ask: &Ask) -> Result<Matcher, String> {
-        let grammar = ask.of(&self.template).map_err(|error| error.message)?.grammar.unwrap();
+        let grammar = self.prepare(ask).map_err(|error| error.message)?.grammar.unwrap();
         let parser = self.factory.create_parser(TopLevelGrammar::from_lark(grammar));
         Ok(Matcher::new(Ok(parser.map_err(|error| error.to_string())?)))
     }
@@ -66,15 +80,22 @@ impl Model {
     pub fn babble(&self, matcher: &Matcher, random: &mut fastrand::Rng) -> Option<String> {
         let (mut matcher, mut output) = (matcher.deep_clone(), Vec::new());
         // It leans towards whatever ends a value, or few runs would finish.
-        let enders =
-            ["\n</parameter>\n", "</arg_value>", "<|\"|>", "\"", "'", "]", "}", ",", ")", "</think>"];
+        let own: &[_] = match self.template.format() {
+            ToolFormat::Dsml => &["</｜DSML｜parameter>", "</"],
+            ToolFormat::MiniMaxM2 => &["</parameter>"],
+            ToolFormat::MiniMaxM3 => &["]<]minimax[>[</", "]<]minimax[>["],
+            ToolFormat::KimiK3 => &["<|close|>argument<|sep|>", "<|close|>response<|sep|>"],
+            ToolFormat::Muse => &["</atem:parameter>", " to=plan", "<|eom|>"],
+            _ => &["\n</parameter>\n", "</arg_value>", "<|\"|>"],
+        };
+        let enders = [own, &["\"", "'", "]", "}", ",", ")", "</think>"]].concat();
         let mut queued: Vec<u8> = Vec::new();
         while output.len() < 1500 {
             let mask = matcher.compute_mask_or_eos().unwrap();
             let allowed: Vec<_> = mask.iter().filter(|token| !(127..END).contains(token)).collect();
             let allowed = if allowed.is_empty() { mask.iter().collect() } else { allowed };
             if queued.is_empty() && random.u8(..3) == 0 {
-                queued = random.choice(enders)?.bytes().rev().collect();
+                queued = random.choice(&enders)?.bytes().rev().collect();
             }
             let token = match queued.pop().map(u32::from).filter(|token| allowed.contains(token)) {
                 Some(token) => token,
@@ -95,7 +116,7 @@ impl Model {
 
     /// Parses `output`, less the stop string that the worker would remove.
     pub fn parse(&self, ask: &Ask, output: &str) -> Turn {
-        let mut prepared = ask.of(&self.template).unwrap();
+        let mut prepared = self.prepare(ask).unwrap();
         let output = prepared.stop.iter().find_map(|stop| output.strip_suffix(stop)).unwrap_or(output);
         read(&mut prepared.parser, [output], false)
     }

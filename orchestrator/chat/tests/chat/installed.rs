@@ -9,13 +9,24 @@ use regex::Regex;
 
 use crate::support::{Ask, template};
 
-/// No installed package has Kimi's template, so this is a small one with its markers.
-const KIMI: &str = include_str!("../templates/kimi.jinja");
+/// No installed package has these templates, so small ones with their markers are in `tests/templates`. Each stands in
+/// for the one of llama.cpp's that is named here.
+pub const STAND_INS: [(&str, &str); 5] = [
+    ("kimi", "moonshotai-Kimi-K2"),
+    ("kimi_k3", "Kimi-K3"),
+    ("deepseek_v4", "deepseek-ai-DeepSeek-V4"),
+    ("minimax_m2", "MiniMax-M2"),
+    ("minimax_m3", "MiniMax-M3"),
+];
+
 /// Mistral's older list of calls, with its rules for ids and for the order of roles.
 const STRICT_MISTRAL: &str = include_str!("../templates/strict_mistral.jinja");
 
+pub static PEER_FOLDER: LazyLock<Option<PathBuf>> =
+    LazyLock::new(|| std::env::var_os("DROVER_TEST_TEMPLATES").map(Into::into));
+
 /// A template for each format and for each of its spellings.
-pub const FAMILIES: [(&str, ToolFormat); 19] = [
+pub const FAMILIES: [(&str, ToolFormat); 26] = [
     ("qwen2_5", ToolFormat::Hermes),
     ("qwen3", ToolFormat::Hermes),
     ("qwen3_coder", ToolFormat::Qwen3Coder),
@@ -35,6 +46,13 @@ pub const FAMILIES: [(&str, ToolFormat); 19] = [
     ("lfm2_2_5_v3", ToolFormat::Pythonic),
     ("lfm2_2_5_vl_v2", ToolFormat::Pythonic),
     ("olmo3_instruct", ToolFormat::Pythonic),
+    ("deepseek_v4", ToolFormat::Dsml),
+    ("deepseekv4_1_flash", ToolFormat::Dsml),
+    ("minimax_m2", ToolFormat::MiniMaxM2),
+    ("minimax_m3", ToolFormat::MiniMaxM3),
+    ("kimi_k3", ToolFormat::KimiK3),
+    ("muse_glimmer", ToolFormat::Muse),
+    ("muse_spark", ToolFormat::Muse),
 ];
 
 pub static FOLDER: LazyLock<PathBuf> = LazyLock::new(|| {
@@ -48,17 +66,21 @@ pub static FOLDER: LazyLock<PathBuf> = LazyLock::new(|| {
 });
 
 pub fn source(name: &str) -> String {
-    match name {
-        "kimi" => KIMI.into(),
-        "strict_mistral" => STRICT_MISTRAL.into(),
-        _ => std::fs::read_to_string(FOLDER.join(name).with_extension("jinja")).unwrap(),
-    }
+    let file = match (STAND_INS.iter().find(|(it, _)| *it == name), &*PEER_FOLDER) {
+        (Some((_, real)), Some(folder)) => folder.join(format!("{real}.jinja")),
+        (Some(_), None) => format!("{}/tests/templates/{name}.jinja", env!("CARGO_MANIFEST_DIR")).into(),
+        (None, _) if name == "strict_mistral" => return STRICT_MISTRAL.into(),
+        (None, _) => FOLDER.join(format!("{name}.jinja")),
+    };
+    std::fs::read_to_string(file).unwrap()
 }
 
 /// What the model's tokenizer would reserve, judged by the look of the template's markers.
 pub fn markers(source: &str) -> Vec<&str> {
     static MARKER: LazyLock<Regex> = LazyLock::new(|| {
-        let tags = "</?(think|tool_call|tool_response|arg_key|arg_value|function_calls)>";
+        let tags =
+            "</?(think|tool_call|tool_response|arg_key|arg_value|function_calls|minimax:tool_call|mm:think)>";
+        let tags = format!(r"{tags}|｜DSML｜|\]<\]minimax\[>\[");
         Regex::new(&format!(r#"<[|｜][\w▁"]+[|｜]?>|<\w+\|>|\[/?[A-Z_]{{4,}}\]|{tags}"#)).unwrap()
     });
     let mut markers: Vec<_> = MARKER.find_iter(source).map(|found| found.as_str()).chain(["</s>"]).collect();
@@ -86,6 +108,7 @@ pub fn continuation(prompt: &str, after: &str) -> String {
             .rfind("<tool_call>")
             .or(turn.rfind("<|tool_call>"))
             .or(turn.rfind("<|tool_call_start|>"))
+            .or(turn.rfind("<minimax:tool_call>"))
             .unwrap();
         format!("{}{}", if open { "</think>" } else { "" }, &turn[calls..])
     })

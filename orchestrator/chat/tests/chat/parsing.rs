@@ -4,7 +4,7 @@ use drover_chat::{Parsed, Parser, ParserConfig, ToolFormat, ToolSpec};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use crate::support::{Turn, call, pairs, parse, parse_with, parser, tools, weather};
+use crate::support::{Turn, call, has_messages, pairs, parse, parse_with, parser, tools, weather};
 
 #[derive(Deserialize)]
 pub struct Case {
@@ -36,6 +36,9 @@ fn think(format: ToolFormat) -> (&'static str, &'static str) {
         ToolFormat::Harmony => {
             ("<|channel|>analysis<|message|>", "<|end|><|start|>assistant<|channel|>final<|message|>")
         }
+        ToolFormat::Muse => (" to=self<|message|>", "<|eom|><|start|>assistant to=user<|message|>"),
+        ToolFormat::KimiK3 => ("<|open|>think<|sep|>", "<|close|>think<|sep|><|open|>response<|sep|>"),
+        ToolFormat::MiniMaxM3 => ("<mm:think>", "</mm:think>"),
         _ => ("<think>", "</think>"),
     }
 }
@@ -97,8 +100,8 @@ fn a_call_that_ends_an_unclosed_think_block_is_a_call() {
 
 #[test]
 fn a_call_discussed_in_reasoning_stays_reasoning() {
-    // In Harmony a header is never reasoning's text.
-    for format in ToolFormat::ALL.into_iter().filter(|format| *format != ToolFormat::Harmony) {
+    // A message's header is never reasoning's text.
+    for format in ToolFormat::ALL.into_iter().filter(|format| !has_messages(*format)) {
         let (open, close) = think(format);
         for after in ["", " would do, but no."] {
             let reasoning = format!("I could.\n{}{after}", format.write(&[weather("Nuuk")]));
@@ -133,7 +136,7 @@ fn strings_keep_their_whitespace_digits_and_markers() {
         "1e3",
         "false",
         "\"quoted\"",
-        "a </tool_call> <tool_call|> <|tool_call_end|> <｜tool▁call▁end｜> <|call|> [TOOL_CALLS] </think> )] } b",
+        "a </tool_call> <tool_call|> <|tool_call_end|> <｜tool▁call▁end｜> <|call|> [TOOL_CALLS] </think> </parameter> . </invoke> . <|close|>argument<|sep|> )] } b",
     ];
     for (format, text) in ToolFormat::ALL.into_iter().flat_map(|format| texts.map(|text| (format, text))) {
         let calls = [call("write_file", json!({"path": "a", "content": text}))];
@@ -159,7 +162,13 @@ fn bare_values_are_typed_through_unions_and_references() {
         ToolSpec::new("set", "", json!({"properties": properties, "$defs": {"code": {"enum": ["1", "2"]}}}));
     let calls =
         [call("set", json!({"count": 3, "id": "42", "note": null, "level": 5, "code": "1", "loop": "007"}))];
-    for format in [ToolFormat::Qwen3Coder, ToolFormat::Glm] {
+    for format in [
+        ToolFormat::Qwen3Coder,
+        ToolFormat::Glm,
+        ToolFormat::MiniMaxM2,
+        ToolFormat::MiniMaxM3,
+        ToolFormat::Muse,
+    ] {
         let turn = configured(format, |config| config.tools = vec![tool.clone()], &format.write(&calls));
         assert_eq!(turn.calls, pairs(&calls), "{format}");
     }
@@ -180,7 +189,7 @@ fn a_turn_cut_anywhere_gives_the_whole_call_or_none() {
         let calls = [call("get_weather", json!({"city": "Oslo", "days": 12}))];
         let output = format.write(&calls);
         let arguments =
-            output.find("get_weather").unwrap() + "get_weather\"".len()..output.find("12").unwrap() + 3;
+            output.rfind("get_weather").unwrap() + "get_weather\"".len()..output.find("12").unwrap() + 3;
         for (end, _) in output.char_indices() {
             let turn = parse_with(|| parser(format), &output[..end], true);
             assert!(
@@ -217,7 +226,7 @@ fn plain_text_streams_at_once_and_unchanged() {
 
 #[test]
 fn with_no_tools_call_markup_is_text() {
-    for format in ToolFormat::ALL.into_iter().filter(|format| *format != ToolFormat::Harmony) {
+    for format in ToolFormat::ALL.into_iter().filter(|format| !has_messages(*format)) {
         let text = format.write(&[weather("Oslo")]);
         assert_eq!(
             configured(format, |config| config.tools.clear(), &text),

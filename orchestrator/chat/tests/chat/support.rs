@@ -122,3 +122,8 @@ pub fn round(text: &str, calls: &[ToolCall]) -> Vec<Message> {
     let turn = Message { tool_calls: calls.into(), ..assistant(text) };
     [turn].into_iter().chain(calls.iter().enumerate().map(result)).collect()
 }
+
+/// Whether a turn is a series of messages, each with a header.
+pub fn has_messages(format: ToolFormat) -> bool {
+    matches!(format, ToolFormat::Harmony | ToolFormat::Muse)
+}

@@ -3,7 +3,7 @@
 use drover_chat::{ErrorKind, Message, Role, Template, TemplateSource, ToolChoice, ToolFormat, ToolSpec};
 use serde_json::json;
 
-use crate::installed::{FAMILIES, FOLDER, continuation, markers, prompt, real, source};
+use crate::installed::{FAMILIES, FOLDER, STAND_INS, continuation, markers, prompt, real, source};
 use crate::support::{Ask, Turn, assistant, call, pairs, read, round, system, template, user, weather};
 
 fn assert_in_order(name: &str, text: &str, words: &[&str]) {
@@ -64,8 +64,10 @@ fn every_installed_template_takes_an_agents_awkward_conversation() {
     let files =
         std::fs::read_dir(&*FOLDER).unwrap().map(|file| file.unwrap().file_name().into_string().unwrap());
     let names = files.filter_map(|file| Some(file.strip_suffix(".jinja")?.to_owned()));
-    for name in
-        names.filter(|name| !name.ends_with("_training")).chain(["kimi".into(), "strict_mistral".into()])
+    for name in names
+        .filter(|name| !name.ends_with("_training"))
+        .chain(STAND_INS.map(|(name, _)| name.into()))
+        .chain(["strict_mistral".into()])
     {
         let text = prompt(&name, &ask);
         assert_in_order(&name, &text, &words);
@@ -221,7 +223,7 @@ fn with_tool_choice_none_tools_are_shown_and_calls_vanish() {
 
 #[test]
 fn a_template_that_cannot_take_tools_says_so() {
-    for name in ["smollm2", "gemma3", "muse_spark"] {
+    for name in ["smollm2", "gemma3", "inkling"] {
         let template = real(name);
         assert!(template.warnings()[0].contains("cannot take tools"), "{name}");
         let error = Ask::with_tools([user("Go.")]).of(&template).unwrap_err();
@@ -241,7 +243,11 @@ fn a_named_format_or_a_forced_call_brings_tools_to_any_template() {
         let calls = [weather("Oslo")];
         let ask = Ask::with_tools([vec![user("Go.")], round("", &calls)].concat());
         let text = ask.of(&template(&source("gemma3"), &[], Some(format)).unwrap()).unwrap().text;
-        assert_in_order("gemma3", &text, &["Get the forecast", "Go.", &format.write(&calls), "result 0"]);
+        assert_in_order(
+            "gemma3",
+            &text,
+            &["Get the forecast", "Go.", format.write(&calls).trim(), "result 0"],
+        );
     }
 }
 
@@ -271,6 +277,15 @@ fn reasoning_options_reach_the_template() {
     for options in [json!({"reasoning_effort": "low"}), json!({"thinking_budget": 64})] {
         assert!(with("mistral_medium_3_5", options).contains("\"reasoning_effort\": \"high\""));
     }
+    let (none, medium) = (json!({"reasoning_effort": "none"}), json!({"reasoning_effort": "medium"}));
+    assert!(with("deepseekv4_1_flash", none.clone()).ends_with("</think>"));
+    assert!(with("deepseek_v4", medium.clone()).ends_with("<think>"));
+    assert!(with("minimax_m3", none.clone()).ends_with("</mm:think>"));
+    assert!(with("minimax_m3", medium.clone()).ends_with("<mm:think>"));
+    assert!(with("kimi_k3", none).ends_with("<|open|>response<|sep|>"));
+    assert!(with("kimi_k3", medium.clone()).contains("thinking_effort=high"));
+    assert!(with("muse_glimmer", medium.clone()).contains("Reasoning strength: medium"));
+    assert!(with("muse_spark", medium.clone()) != with("muse_spark", json!({"reasoning_effort": "max"})));
     let options = serde_json::from_value(json!({"chat_template_kwargs": {"messages": []}})).unwrap();
     let error = Ask { options, ..Ask::new([user("Hi")]) }.of(&real("qwen3")).unwrap_err();
     assert_eq!(error.field.as_deref(), Some("chat_template_kwargs.messages"));
@@ -287,6 +302,9 @@ fn a_thinking_budget_bounds_the_span_that_the_parser_reads_as_reasoning() {
         ("mistral_medium_3_5", "[THINK]"),
         ("gemma4", "<|channel>thought"),
         ("gptoss", "<|channel|>analysis<|message|>"),
+        ("muse_spark", " to=self<|message|>"),
+        ("minimax_m3", ""),
+        ("kimi_k3", ""),
     ];
     for (name, open) in opens {
         let mut prepared = ask.of(&real(name)).unwrap();
@@ -302,5 +320,6 @@ fn tokens_that_end_a_turn_of_calls_are_stops() {
     let stops = |name| Ask::with_tools([user("Hi")]).of(&real(name)).unwrap().stop;
     assert_eq!(stops("gemma4"), ["<|tool_response>"]);
     assert_eq!(stops("gptoss"), ["<|call|>", "<|return|>"]);
+    assert_eq!(stops("kimi_k3"), ["<|close|>message<|sep|>"]);
     assert!(stops("qwen3").is_empty());
 }
