@@ -63,7 +63,7 @@ endif
 export MODEL ?= $(STARTER)/tools-q8_0.gguf
 export PROMPT ?= What is 812 * 77? Tell me your plan first.
 
-.PHONY: bench bench-gpu build build-gguf dist test test-faults test-gpu gpu-peer gpu-suite lint run starter
+.PHONY: bench bench-gpu build build-gguf dist test test-faults test-templates test-gpu gpu-peer gpu-suite lint run starter
 .NOTPARALLEL:
 
 build:
@@ -101,6 +101,13 @@ test: build starter lint
 # Shows that the emulator's tests can fail. It takes about five minutes.
 test-faults: build
 	python3 -B tests/planted_faults.py $(CARGO_FLAGS)
+
+# Runs the templates that the current llama.cpp carries, and prints each one's tool format.
+test-templates: export DROVER_TEST_PYTHON = $(TARGET)/venv/bin/python
+test-templates: export DROVER_TEST_TEMPLATES = $(TARGET)/peer/source/models/templates
+test-templates:
+	@$(SETUP) $(BUILD_STEPS) python peer_source
+	cargo test $(CARGO_FLAGS) --test chat -- --include-ignored --show-output
 
 # Builds no worker and uses no network. On a machine without Rust, bring $(BIN) along, with the suites in it.
 test-gpu: export DROVER_TEST_GPUS = $(GPUS)

@@ -8,4 +8,5 @@ mod installed;
 mod parsing;
 mod properties;
 mod support;
+mod survey;
 mod templates;
