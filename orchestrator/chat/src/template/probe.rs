@@ -17,6 +17,8 @@ pub struct Shapes {
     /// Content must be a list of typed parts.
     pub content_parts: bool,
     pub system: bool,
+    /// It writes the system prompt only if the last message is a user's.
+    pub system_needs_last_user: bool,
     pub developer: bool,
     /// A system message in the middle stays there.
     pub late_system: bool,
@@ -130,6 +132,8 @@ impl Probe<'_> {
         self.shapes.text_and_reasoning_with_calls = self.shows(&self.round("text", "reasoning", 1), 3);
         self.shapes.parallel_calls = self.shows_all(&self.round("", "", 2), 5);
         self.shapes.user_after_tool = self.shows(&[round.clone(), vec![user("@4")]].concat(), 4);
+        let instructed = self.render(&[vec![Message::new(Role::System, "@0")], round.clone()].concat());
+        self.shapes.system_needs_last_user = instructed.is_ok_and(|text| !text.contains("@0"));
         self.shapes.format = self.format_of(&round);
     }
 

@@ -32,12 +32,14 @@ pub fn reshape(mut messages: Vec<Message>, shapes: &Shapes) -> Vec<Message> {
     }
     let Some(mut opening) = messages.into_iter().reduce(merge) else { return rest };
     opening.role = instruction_role(&opening, shapes);
+    let ends_in_result = rest.last().is_some_and(|last| last.role == Role::Tool);
+    let has_system = shapes.system && !(shapes.system_needs_last_user && ends_in_result);
     match rest.first_mut() {
-        Some(first) if !shapes.system && first.role == Role::User => {
+        Some(first) if !has_system && first.role == Role::User => {
             append(&mut opening.content, &first.content);
             first.content = opening.content;
         }
-        _ if !shapes.system => rest.insert(0, Message::new(Role::User, opening.content)),
+        _ if !has_system => rest.insert(0, Message::new(Role::User, opening.content)),
         _ => rest.insert(0, opening),
     }
     rest

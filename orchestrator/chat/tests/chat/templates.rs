@@ -122,6 +122,19 @@ fn leading_system_messages_merge_and_later_ones_stay_in_place() {
 }
 
 #[test]
+fn a_system_prompt_survives_a_tool_round_in_every_template() {
+    let ask =
+        Ask::with_tools([vec![system("Be brief."), user("Go.")], round("", &[weather("Oslo")])].concat());
+    // As Mistral Nemo's does.
+    let forgets = "{% if messages[0].role == 'system' and messages[-1].role == 'tool' %}";
+    let forgetful = format!("{forgets}{{% set messages = messages[1:] %}}{{% endif %}}{}", source("qwen3"));
+    assert!(ask.of(&template(&forgetful, &[], None).unwrap()).unwrap().text.contains("Be brief."));
+    for name in ["mistral", "mistral_v2", "mistral_v3"].into_iter().chain(FAMILIES.map(|(name, _)| name)) {
+        assert!(prompt(name, &ask).contains("Be brief."), "{name}");
+    }
+}
+
+#[test]
 fn arguments_and_empty_content_take_the_shape_that_the_template_needs() {
     let ask = Ask::with_tools([vec![user("Go.")], round("", &[weather("Oslo")])].concat());
     assert_in_order("object", &prompt("qwen3_coder", &ask), &["<parameter=city>\nOslo\n</parameter>"]);
