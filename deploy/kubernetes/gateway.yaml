@@ -32,8 +32,9 @@ spec:
         - {group: inference.networking.k8s.io, kind: InferencePool, name: drover}
       # No limit, since a tool loop can run for a long time.
       timeouts: {request: 0s}
-    # The picker parses only OpenAI's bodies, and would refuse Anthropic's.
+    # The picker parses only OpenAI's bodies, and would refuse these.
     - matches:
+        - path: {type: Exact, value: /v1/rerank}
         - path: {type: PathPrefix, value: /v1/messages}
         - path: {type: PathPrefix, value: /v1/models}
       backendRefs:

@@ -21,8 +21,25 @@ pub struct ModelFiles {
     pub tied_bytes: u64,
     /// Layers for multi-token prediction.
     pub heads: usize,
-    /// The model turns texts into vectors, and does not generate.
-    pub embeds: bool,
+    pub task: Task,
+}
+
+/// What a model is for.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Task {
+    #[default]
+    Generate,
+    /// Turns a text into a vector.
+    Embed,
+    /// Scores a document against a query.
+    Rerank,
+}
+
+impl Task {
+    /// The other two read each input whole, and keep no cache.
+    pub fn generates(self) -> bool {
+        self == Self::Generate
+    }
 }
 
 impl ModelFiles {
@@ -30,7 +47,7 @@ impl ModelFiles {
     pub fn backend(&self) -> Format {
         let prefers_mlx = cfg!(all(target_os = "macos", target_arch = "aarch64"))
             && self.format == Format::Safetensors
-            && !self.embeds
+            && self.task.generates()
             && folder::Family::unsupported(&self.architecture).is_none();
         if prefers_mlx { Format::Mlx } else { self.format }
     }
@@ -102,7 +119,11 @@ fn inspect_transformers(path: &Path) -> Result<ModelFiles, FileError> {
         weights: model.sizes(),
         tied_bytes: 0,
         heads: 0,
-        embeds: embedding.is_some(),
+        task: match &embedding {
+            None => Task::Generate,
+            Some(embedding) if embedding.classifier.is_some() => Task::Rerank,
+            Some(_) => Task::Embed,
+        },
         trained_context: embedding.map_or(model.config.trained_context, |embedding| embedding.max_tokens),
     })
 }

@@ -22,7 +22,7 @@ pub use error::{FileError, Problem};
 pub use fingerprint::fingerprint;
 pub use footprint::{BATCH_TOKENS, Cost, Footprint, Plan, Size};
 pub use format::Format;
-pub use inspect::{ModelFiles, inspect};
+pub use inspect::{ModelFiles, Task, inspect};
 pub use shard::Shard;
 pub use weights::{LayerWeights, Weights, sum};
 

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use drover_agent::Agent;
 use drover_chat::{Error, Request};
-use drover_fleet::{EmbedRequest, Embeddings, Fleet};
+use drover_fleet::{EmbedRequest, Embeddings, Fleet, Ranking, RerankRequest};
 use parking_lot::RwLock;
 use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
@@ -15,7 +15,7 @@ use tokio_util::task::TaskTracker;
 use crate::Policy;
 use crate::door::Pass;
 use crate::relay::{Events, relay};
-use crate::telemetry::{Metrics, observe, observe_embedding};
+use crate::telemetry::{Metrics, observe, observe_call};
 
 /// How long the last errors get to reach the clients.
 pub(crate) const FLUSH: Duration = Duration::from_secs(1);
@@ -103,10 +103,11 @@ impl Service {
     }
 
     pub(crate) async fn embed(&self, request: EmbedRequest) -> Result<Embeddings, Error> {
-        let report = observe_embedding(self);
-        let result = self.unless_cut_off(self.fleet().embed(request)).await;
-        report(&result);
-        result
+        observe_call(self, "embedded", self.fleet().embed(request), |it| (&it.model, it.tokens())).await
+    }
+
+    pub(crate) async fn rerank(&self, request: RerankRequest) -> Result<Ranking, Error> {
+        observe_call(self, "reranked", self.fleet().rerank(request), |it| (&it.model, it.tokens)).await
     }
 
     /// For a call with a single answer. Responses that stream are cut off by their relay.

@@ -12,6 +12,7 @@ use futures::stream::BoxStream;
 use crate::catalog::{Catalog, ModelInfo};
 use crate::config::{FleetSettings, KeepAlive, ModelConfig};
 use crate::generation::embedding::{self, EmbedRequest, Embeddings};
+use crate::generation::reranking::{self, Ranking, RerankRequest};
 use crate::hub::{Hub, Settings};
 use crate::model::LocalModel;
 use crate::pool::{Pool, Usage, Want, WorkerInfo};
@@ -95,6 +96,14 @@ impl Fleet {
             request.model = self.default_model.clone().unwrap_or_default();
         }
         embedding::embed(&self.catalog, &self.pool, request).await
+    }
+
+    /// The documents in order of relevance. Dropping the future stops the work.
+    pub async fn rerank(&self, mut request: RerankRequest) -> Result<Ranking, Error> {
+        if request.model.is_empty() {
+            request.model = self.default_model.clone().unwrap_or_default();
+        }
+        reranking::rerank(&self.catalog, &self.pool, request).await
     }
 
     /// Downloads what is missing. Dropping the stream stops it, and keeps what has arrived.

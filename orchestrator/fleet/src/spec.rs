@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use drover_chat::{Error, ErrorKind};
-use drover_shared::{FileError, Format, Plan};
+use drover_shared::{FileError, Format, Plan, Task};
 
 use crate::config::ModelConfig;
 use crate::machine::WorkerDevice;
@@ -24,7 +24,7 @@ pub(crate) struct Spec {
     pub format: Format,
     pub path: PathBuf,
     pub draft: Option<PathBuf>,
-    pub embeds: bool,
+    pub task: Task,
     /// What its worker says that it would take.
     pub plan: Plan,
     /// Zero when only the worker knows.
@@ -64,11 +64,13 @@ impl Spec {
         let (inspected, draft) = inspected.await?;
         // A worker of the user's own may read files that we cannot.
         let is_opaque = |error: &FileError| config.worker.is_some() && !error.is_missing();
-        let (found, path, architecture, embeds, trained_context) = match inspected {
+        let (found, path, architecture, task, trained_context) = match inspected {
             Ok(files) => {
-                (files.backend(), files.path, Some(files.architecture), files.embeds, files.trained_context)
+                (files.backend(), files.path, Some(files.architecture), files.task, files.trained_context)
             }
-            Err(error) if is_opaque(&error) => (config.backend.unwrap_or(Format::Gguf), path, None, false, 0),
+            Err(error) if is_opaque(&error) => {
+                (config.backend.unwrap_or(Format::Gguf), path, None, Task::Generate, 0)
+            }
             Err(error) => return Err(file_error(&error)),
         };
         let format = config.backend.unwrap_or(found);
@@ -85,7 +87,9 @@ impl Spec {
         }
         let draft = match draft {
             Some((Ok(files), _))
-                if embeds || files.embeds || (files.format == Format::Gguf) != (format == Format::Gguf) =>
+                if !task.generates()
+                    || !files.task.generates()
+                    || (files.format == Format::Gguf) != (format == Format::Gguf) =>
             {
                 let problem = format!("cannot have {} as its `draft`", files.path.display());
                 return misconfigured(problem, format!("both must be {format} models that write text"));
@@ -109,7 +113,7 @@ impl Spec {
             format,
             path,
             draft,
-            embeds,
+            task,
             plan: Plan::default(),
             trained_context,
             program,

@@ -1,4 +1,4 @@
-//! How a folder's model turns a text into one vector, as the files of sentence-transformers say.
+//! How a folder's model turns a text into one vector or score, as the files of sentence-transformers say.
 
 use std::path::Path;
 
@@ -31,6 +31,8 @@ pub struct Embedding {
     /// Their results are joined end to end. Empty if the folder does not say.
     pub pooling: Vec<Pooling>,
     pub normalize: bool,
+    /// A head that takes the place of pooling, in a reranker.
+    pub classifier: Option<Classifier>,
     pub lowercase: bool,
     /// The longest input that the model is meant for.
     pub max_tokens: u32,
@@ -40,6 +42,12 @@ pub struct Embedding {
     pub first_position: u32,
     /// Something that changes the vector and is not described above, such as a `Dense` module.
     pub unsupported: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Classifier {
+    /// Whether the score is the logit's sigmoid, as it is unless the config says otherwise.
+    pub sigmoid: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -68,7 +76,10 @@ impl Embedding {
         let architecture = config.architecture.as_str();
         let mut this = Self::default();
         this.read_modules(folder)?;
-        if this.pooling.is_empty() && !ENCODERS.contains(&architecture) {
+        if this.pooling.is_empty() {
+            this.classifier = with_fields(&folder.join("config.json"), |fields| Ok(classifier(fields)))?;
+        }
+        if this.pooling.is_empty() && this.classifier.is_none() && !ENCODERS.contains(&architecture) {
             return Ok(None);
         }
         with_fields(&folder.join("config.json"), |fields| {
@@ -124,6 +135,14 @@ impl Embedding {
         }
         Ok(())
     }
+}
+
+fn classifier(fields: Fields) -> Option<Classifier> {
+    let class = fields.get("architectures")?.get(0)?.as_str()?;
+    let stated = fields.get("sentence_transformers").and_then(|it| Fields(it).text("activation_fn"));
+    let activation = stated.or(fields.text("sbert_ce_default_activation_function"));
+    let sigmoid = !activation.is_some_and(|name| name.ends_with("Identity"));
+    class.ends_with("ForSequenceClassification").then_some(Classifier { sigmoid })
 }
 
 fn pooling(fields: Fields) -> Result<Vec<Pooling>, Problem> {

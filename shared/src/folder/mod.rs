@@ -15,7 +15,7 @@ use std::path::Path;
 
 pub use self::chat::Chat;
 pub use self::config::{Config, LayerType};
-pub use self::embedding::{Embedding, Pooling};
+pub use self::embedding::{Classifier, Embedding, Pooling};
 pub use self::family::{ARCHITECTURES, Activation, Block, Experts, Family, FeedForward, Heads, Mixer};
 pub use self::generation::Generation;
 pub use self::rope::{Rope, Scaling};

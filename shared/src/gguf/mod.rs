@@ -77,9 +77,15 @@ pub(crate) fn inspect(path: &Path) -> Result<ModelFiles, FileError> {
         weights: weights::of(&model, &architecture).map_err(|problem| problem.at(first))?,
         tied_bytes: weights::tied_bytes(&model),
         heads: weights::heads(&model),
-        embeds: weights::embeds(&model, &architecture),
+        task: weights::task(&model, &architecture),
         architecture,
     })
+}
+
+/// False too if the file cannot be read.
+pub fn has_tensor(path: &Path, name: &str) -> bool {
+    let headers = shards(path).into_iter().filter_map(|shard| read_header(&shard).ok());
+    headers.flat_map(|header| header.tensors).any(|tensor| tensor.name == name)
 }
 
 pub(crate) fn shards(path: &Path) -> Vec<PathBuf> {

@@ -1,10 +1,13 @@
 //! What a GGUF file's tensors and keys say of its weights and its purpose.
 
 use super::header::{Header, within};
-use crate::{LayerWeights, MAX_LAYERS, Problem, Weights, sum};
+use crate::{LayerWeights, MAX_LAYERS, Problem, Task, Weights, sum};
 
 const EMBEDDINGS: &str = "token_embd.weight";
 const OTHER_TABLES: [&str; 3] = ["per_layer_token_embd.weight", "position_embd.weight", "token_types.weight"];
+
+/// llama.cpp's `LLAMA_POOLING_TYPE_RANK`.
+const RANK_POOLING: u64 = 4;
 
 /// The architectures that cannot generate text.
 const ENCODERS: [&str; 9] = [
@@ -47,7 +50,14 @@ pub(super) fn heads(header: &Header) -> usize {
 }
 
 /// A decoder that was tuned to embed differs from its chat sibling only by stating a pooling.
-pub(super) fn embeds(header: &Header, architecture: &str) -> bool {
-    ENCODERS.contains(&architecture)
-        || header.number(&format!("{architecture}.pooling_type")).is_some_and(|kind| kind > 0)
+pub(super) fn task(header: &Header, architecture: &str) -> Task {
+    let is_encoder = ENCODERS.contains(&architecture);
+    let has_classifier = || header.tensors.iter().any(|tensor| tensor.name.starts_with("cls."));
+    match header.number(&format!("{architecture}.pooling_type")).unwrap_or(0) {
+        RANK_POOLING => Task::Rerank,
+        // llama.cpp's converter states no pooling for most cross-encoders.
+        0 if is_encoder && has_classifier() => Task::Rerank,
+        0 if !is_encoder => Task::Generate,
+        _ => Task::Embed,
+    }
 }

@@ -1,13 +1,15 @@
 """One service, with all-MiniLM-L6-v2 on both backends."""
 
 import shutil
+import subprocess
+import sys
 from pathlib import Path
 
 import openai
 import pytest
 from huggingface_hub import snapshot_download
 
-from harness import PATIENCE, Home, quoted
+from harness import PATIENCE, ROOT, Home, quoted
 
 from . import convert
 from .common import MINILM, REFERENCE
@@ -56,6 +58,17 @@ def embedder(home):
 def tiny(tmp_path):
     """A tiny encoder's folder, to change."""
     return shutil.copytree(REFERENCE / "xlm-roberta", tmp_path / "tiny")
+
+
+@pytest.fixture
+def pb(tmp_path, monkeypatch):
+    """The messages of the public gRPC API."""
+    protoc = [sys.executable, "-m", "grpc_tools.protoc", "-I.", f"--python_out={tmp_path}"]
+    subprocess.run([*protoc, "drover/v1/inference.proto"], cwd=ROOT / "proto", check=True)
+    monkeypatch.syspath_prepend(tmp_path / "drover/v1")
+    import inference_pb2
+
+    return inference_pb2
 
 
 def connect(service):

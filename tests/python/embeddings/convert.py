@@ -5,8 +5,10 @@ import json
 import gguf
 from safetensors.numpy import load_file
 
+from .reference.seeded import RERANK_TEMPLATE, seeded_qwen3
 
-def bert(folder, path, pooling=gguf.PoolingType.MEAN):
+
+def bert(folder, path, keeps_pooler=False):
     """A BERT folder, with its matrices at 16 bits."""
     config = json.loads((folder / "config.json").read_text())
     writer = gguf.GGUFWriter(path, "bert")
@@ -17,7 +19,8 @@ def bert(folder, path, pooling=gguf.PoolingType.MEAN):
     writer.add_head_count(config["num_attention_heads"])
     writer.add_layer_norm_eps(config["layer_norm_eps"])
     writer.add_causal_attention(False)
-    writer.add_pooling_type(pooling)
+    if (folder / "modules.json").exists():
+        writer.add_pooling_type(gguf.PoolingType.MEAN)
 
     tokenizer = json.loads((folder / "tokenizer.json").read_text())
     control = {token["content"] for token in tokenizer["added_tokens"]}
@@ -29,7 +32,12 @@ def bert(folder, path, pooling=gguf.PoolingType.MEAN):
     writer.add_token_types([gguf.TokenType.CONTROL if w in control else gguf.TokenType.NORMAL for w in words])
 
     names = gguf.get_tensor_name_map(gguf.MODEL_ARCH.BERT, config["num_hidden_layers"])
+    head = {"classifier": "classifier.out_proj"} | (
+        {"pooler.dense": "classifier.dense"} if keeps_pooler else {}
+    )
     for name, tensor in load_file(folder / "model.safetensors").items():
+        module, _, part = name.removeprefix("bert.").rpartition(".")
+        name = f"{head.get(module, module)}.{part}"
         if not name.startswith(("pooler.", "embeddings.position_ids")):
             narrow = tensor.ndim == 2 and "position" not in name and "token_type" not in name
             name = names.get_name(name, try_suffixes=(".weight", ".bias"))
@@ -46,6 +54,28 @@ def pooled_decoder(source, path):
     writer.add_pooling_type(gguf.PoolingType.LAST)
     for tensor in reader.tensors:
         writer.add_tensor(tensor.name, tensor.data, raw_dtype=tensor.tensor_type)
+    finish(writer)
+
+
+def decoder_reranker(vocabulary, path):
+    """The seeded Qwen3, with the tokenizer of another file."""
+    writer = gguf.GGUFWriter(path, "qwen3")
+    for name, field in gguf.GGUFReader(vocabulary).fields.items():
+        if name.startswith("tokenizer.ggml."):
+            writer.add_key_value(name, field.contents(), *field.types)
+    writer.add_block_count(1)
+    writer.add_context_length(512)
+    writer.add_embedding_length(32)
+    writer.add_feed_forward_length(32)
+    writer.add_head_count(1)
+    writer.add_layer_norm_rms_eps(1e-6)
+    writer.add_pooling_type(gguf.PoolingType.RANK)
+    writer.add_classifier_output_labels(["yes", "no"])
+    writer.add_chat_template([{"name": "rerank", "template": RERANK_TEMPLATE}])
+    names = gguf.get_tensor_name_map(gguf.MODEL_ARCH.QWEN3, 1)
+    for name, tensor in seeded_qwen3().items():
+        is_head = name == "score.weight"
+        writer.add_tensor("cls.output.weight" if is_head else names.get_name(name, [".weight"]), tensor)
     finish(writer)
 
 

@@ -2,11 +2,9 @@
 
 import json
 
-import gguf
 import openai
 import pytest
 
-from . import convert
 from .common import worker_of
 
 
@@ -75,9 +73,3 @@ def test_a_folder_that_would_give_wrong_vectors_is_refused(embedder, tiny, file,
 def test_a_context_must_fit_the_models_positions(embedder, tiny):
     with pytest.raises(openai.APIStatusError, match="at most 600 tokens"):
         embedder(tiny, "context = 601")("a")
-
-
-def test_a_reranker_is_refused(embedder, minilm, tmp_path):
-    convert.bert(minilm, tmp_path / "rank.gguf", gguf.PoolingType.RANK)
-    with pytest.raises(openai.InternalServerError, match="is a reranker"):
-        embedder(tmp_path / "rank.gguf")("a")

@@ -4,7 +4,6 @@ import hashlib
 import json
 import os
 import signal
-import subprocess
 import sys
 import threading
 import time
@@ -16,7 +15,7 @@ from pathlib import Path
 import grpc
 import pytest
 
-from harness import PATIENCE, ROOT, quoted, until
+from harness import PATIENCE, quoted, until
 
 from .common import CASES, TEXTS, TOO_LONG, VECTORS, vectors_of, worker_of, worst_cosine
 from .conftest import connect
@@ -34,12 +33,7 @@ def loaded(service, model):
     return worker_of(service, model)["pid"]
 
 
-def test_grpc_embeds_texts_and_ids(service, tmp_path, monkeypatch):
-    protoc = [sys.executable, "-m", "grpc_tools.protoc", "-I.", f"--python_out={tmp_path}"]
-    subprocess.run([*protoc, "drover/v1/inference.proto"], cwd=ROOT / "proto", check=True)
-    monkeypatch.syspath_prepend(tmp_path / "drover/v1")
-    import inference_pb2 as pb
-
+def test_grpc_embeds_texts_and_ids(service, pb):
     with grpc.insecure_channel(service.grpc, [("grpc.enable_http_proxy", 0)]) as channel:
         codecs = pb.EmbedRequest.SerializeToString, pb.EmbedResponse.FromString
         call = channel.unary_unary("/drover.v1.Inference/Embed", *codecs)

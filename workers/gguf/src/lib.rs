@@ -13,6 +13,8 @@ mod log;
 mod model;
 mod plan;
 mod probe;
+mod reranker;
+mod token_types;
 mod tokenizer;
 
 pub use engine::Gguf;

@@ -107,13 +107,8 @@ fn of_text_model(model: &'static Model) -> Result<Footprint, EngineError> {
 /// Fits a parabola to three contexts.
 fn of_embedder(model: &'static Model, request: &LoadRequest) -> Result<Footprint, EngineError> {
     let measure = |multiple: usize| -> Result<f64, EngineError> {
-        let parameters = embedder::Layout::of(model, multiple * BATCH as usize)?.parameters(request);
-        const _: () =
-            assert!(size_of::<embedder::Parameters>() == size_of::<llama_cpp_sys_2::llama_context_params>());
-        #[allow(unsafe_code)]
-        // SAFETY: the wrapper has one field, of the same size as itself.
-        let (cache, scratch) =
-            Context::new(model, unsafe { std::mem::transmute_copy(&parameters) })?.measure();
+        let parameters = embedder::Layout::of(model, request, multiple * BATCH as usize).parameters(request);
+        let (cache, scratch) = Context::new(model, parameters)?.measure();
         Ok(cache + scratch)
     };
     let (one, two, three, step) = (measure(1)?, measure(2)?, measure(3)?, f64::from(BATCH));

@@ -26,7 +26,8 @@ mod status;
 mod vocabulary;
 
 pub use embedding::{
-    AboutEmbedder, EMBEDDING_BATCH_TOKENS, Embedder, InputTokenizer, LoadedEmbedder, embedding_context,
+    AboutEmbedder, EMBEDDING_BATCH_TOKENS, Embedder, EmbedderInput, InputTokenizer, LoadedEmbedder,
+    PairFrame, embedding_context,
 };
 pub use engine::*;
 pub use generation::log_sum_exp;

@@ -1,7 +1,7 @@
-//! The messages of `Embed`.
+//! The messages of `Embed` and `Rerank`.
 
 use drover_chat::Error;
-use drover_fleet::{EmbedInput, EmbedRequest, Embedding, Embeddings};
+use drover_fleet::{EmbedInput, EmbedRequest, Embedding, Embeddings, Ranked, Ranking, RerankRequest};
 use drover_proto::v1;
 
 pub(super) fn read(request: v1::EmbedRequest) -> Result<EmbedRequest, Error> {
@@ -22,4 +22,15 @@ pub(super) fn write(embeddings: Embeddings) -> v1::EmbedResponse {
         model: embeddings.model,
         embeddings: embeddings.vectors.into_iter().map(embedding).collect(),
     }
+}
+
+pub(super) fn read_rerank(request: v1::RerankRequest) -> RerankRequest {
+    let v1::RerankRequest { model, query, documents, top_n, truncate } = request;
+    RerankRequest { model, query, documents, top_n, truncate }
+}
+
+pub(super) fn write_ranking(Ranking { model, results, tokens }: Ranking) -> v1::RerankResponse {
+    let result =
+        |Ranked { index, score, truncated }| v1::RerankResult { index, relevance_score: score, truncated };
+    v1::RerankResponse { model, results: results.into_iter().map(result).collect(), prompt_tokens: tokens }
 }

@@ -42,6 +42,11 @@ impl Inference for InferenceService {
         Ok(Response::new(embed::write(embeddings)))
     }
 
+    async fn rerank(&self, call: Request<v1::RerankRequest>) -> Result<Response<v1::RerankResponse>, Status> {
+        let ranking = self.0.rerank(embed::read_rerank(call.into_inner())).await.map_err(status)?;
+        Ok(Response::new(embed::write_ranking(ranking)))
+    }
+
     async fn count_tokens(
         &self,
         call: Request<v1::ChatRequest>,

@@ -13,6 +13,7 @@ mod json;
 mod models;
 mod openai;
 mod probes;
+mod rerank;
 mod responses;
 mod sse;
 mod tool_event;
@@ -37,7 +38,7 @@ use crate::{Service, server};
 
 const MAX_BODY_BYTES: usize = 32 << 20;
 const ROUTES_HINT: &str = "POST to /v1/chat/completions, /v1/completions, /v1/responses, /v1/embeddings, \
-    /v1/messages or /v1/messages/count_tokens, or GET /v1/models; \
+    /v1/rerank, /v1/messages or /v1/messages/count_tokens, or GET /v1/models; \
     OpenAI's base URL ends in /v1, and Anthropic's does not";
 
 /// Serves HTTP until the service has [stopped](Service::stop).
@@ -55,6 +56,7 @@ fn router(service: Service) -> Router {
         .route("/v1/messages", post(exchange::<anthropic::Reply>))
         .route("/v1/messages/count_tokens", post(anthropic::count_tokens))
         .route("/v1/embeddings", post(embeddings::create))
+        .route("/v1/rerank", post(rerank::create))
         .route("/v1/models", get(models::list))
         .route("/v1/models/{*name}", get(models::retrieve))
         .route("/v1/approvals/{id}", post(approvals::answer))

@@ -6,7 +6,6 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use drover_chat::{Error, Event, Finish, FinishReason, Request, Usage};
-use drover_fleet::Embeddings;
 use futures::StreamExt;
 use tokio_util::sync::CancellationToken;
 
@@ -44,10 +43,20 @@ pub(crate) fn observe(service: &Service, request: &Request) -> impl FnOnce(Event
     |events| events.inspect(move |item| seen.see(item)).boxed()
 }
 
-/// Starts the clock. The result takes the answer.
-pub(crate) fn observe_embedding(service: &Service) -> impl FnOnce(&Result<Embeddings, Error>) + use<> {
+/// For a call with a single answer, which ends as `outcome`. `about` gives the answer's model and its count of tokens.
+pub(crate) async fn observe_call<T>(
+    service: &Service,
+    outcome: &'static str,
+    call: impl Future<Output = Result<T, Error>>,
+    about: fn(&T) -> (&str, u32),
+) -> Result<T, Error> {
     let mut seen = Observation::start(service);
-    move |result| seen.see_embeddings(result)
+    let result = service.unless_cut_off(call).await;
+    seen.outcome = result.as_ref().map_or_else(|error| error.kind.label(), |_| outcome);
+    if let Ok((model, tokens)) = result.as_ref().map(about) {
+        (seen.model, seen.usage.prompt_tokens) = (model.into(), tokens);
+    }
+    result
 }
 
 impl Observation {
@@ -82,14 +91,6 @@ impl Observation {
             Event::WorkerRestarted { .. } => self.metrics.resume(&self.model),
             Event::Finish(finish) => self.finish(finish),
             _ => {}
-        }
-    }
-
-    fn see_embeddings(&mut self, result: &Result<Embeddings, Error>) {
-        self.outcome = result.as_ref().map_or_else(|error| error.kind.label(), |_| "embedded");
-        if let Ok(embeddings) = result {
-            self.model.clone_from(&embeddings.model);
-            self.usage.prompt_tokens = embeddings.tokens();
         }
     }
 

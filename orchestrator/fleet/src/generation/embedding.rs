@@ -5,6 +5,7 @@ use std::sync::Arc;
 use drover_chat::{Error, ErrorKind};
 use drover_proto::worker::embed_refusal::Reason;
 use drover_proto::worker::{self as wire, embed_response};
+use drover_shared::Task;
 use tonic::Status;
 
 use super::Interruption;
@@ -15,11 +16,8 @@ use crate::worker::Worker;
 
 /// As on OpenAI, whose clients split their work to fit.
 const MAX_INPUTS: usize = 2048;
-const MAX_INPUT_BYTES: usize = 1 << 20;
+pub(super) const MAX_INPUT_BYTES: usize = 1 << 20;
 const MAX_TOTAL_BYTES: usize = 16 << 20;
-
-const EXAMPLE: &str =
-    "name an embedding model; `drover pull sentence-transformers/all-MiniLM-L6-v2` gets a small one";
 
 #[derive(Clone, Debug, Default)]
 pub struct EmbedRequest {
@@ -66,15 +64,25 @@ pub(crate) async fn embed(
     pool: &Pool,
     request: EmbedRequest,
 ) -> Result<Embeddings, Error> {
-    check(&request.inputs)?;
-    let entry = find(catalog, &request.model).await?;
+    compute(catalog, pool, request, None).await
+}
+
+/// With a `query`, the model is a reranker, the inputs are documents, and each vector is one score.
+pub(super) async fn compute(
+    catalog: &Catalog,
+    pool: &Pool,
+    request: EmbedRequest,
+    query: Option<&str>,
+) -> Result<Embeddings, Error> {
+    check(&request.inputs, task(query))?;
+    let entry = find(catalog, &request.model, task(query)).await?;
     let (mut vectors, mut tries, mut died) = (Vec::new(), Tries::default(), None::<Arc<Worker>>);
     while vectors.len() < request.inputs.len() {
         let lease = pool.lease(&entry, Want { resumed: died.is_some(), ..Want::new(tries.need()) }).await?;
         if let Some(died) = died.replace(Arc::clone(&lease.worker)) {
             require_same_weights(&died, &lease.worker, &entry.name)?;
         }
-        match attempt(&lease, &request, &mut vectors, &mut tries).await {
+        match attempt(&lease, &request, query, &mut vectors, &mut tries).await {
             Ok(()) => {}
             Err(Interruption::Refused(error)) => return Err(error),
             Err(Interruption::Failed(status)) => {
@@ -85,25 +93,40 @@ pub(crate) async fn embed(
     Ok(Embeddings { model: entry.name.clone(), vectors })
 }
 
-/// Refuses a turn on an embedding model without loading it.
+/// Refuses a turn on an embedding model or a reranker without loading it.
 pub(super) async fn require_text_model(entry: &Arc<Entry>) -> Result<(), Error> {
-    if entry.spec().await?.embeds {
-        let message = format!("model '{}' is an embedding model, so it cannot write text", entry.name);
-        return Err(Error::invalid("model", message)
-            .hint("name a chat model, or send this one to /v1/embeddings or gRPC `Embed`"));
-    }
-    Ok(())
+    let task = entry.spec().await?.task;
+    let route = match task {
+        Task::Generate => return Ok(()),
+        Task::Embed => "/v1/embeddings or gRPC `Embed`",
+        Task::Rerank => "/v1/rerank or gRPC `Rerank`",
+    };
+    let message = format!("model '{}' is {}, so it cannot write text", entry.name, noun(task));
+    Err(Error::invalid("model", message).hint(format!("name a chat model, or send this one to {route}")))
 }
 
-fn check(inputs: &[EmbedInput]) -> Result<(), Error> {
+fn task(query: Option<&str>) -> Task {
+    if query.is_some() { Task::Rerank } else { Task::Embed }
+}
+
+fn noun(task: Task) -> &'static str {
+    match task {
+        Task::Generate => "a chat model",
+        Task::Embed => "an embedding model",
+        Task::Rerank => "a reranker",
+    }
+}
+
+fn check(inputs: &[EmbedInput], task: Task) -> Result<(), Error> {
+    let list = list(task);
     let invalid = |field: &str, problem: String, hint: &str| {
         Err(Error::invalid(field, format!("`{field}` {problem}")).hint(hint))
     };
     const SPLIT: &str = "split it across several requests";
     match inputs.len() {
-        0 => return invalid("input", "is empty".into(), "send at least one text"),
+        0 => return invalid(list, "is empty".into(), "send at least one text"),
         1..=MAX_INPUTS => {}
-        count => return invalid("input", format!("has {count} items, and the limit is {MAX_INPUTS}"), SPLIT),
+        count => return invalid(list, format!("has {count} items, and the limit is {MAX_INPUTS}"), SPLIT),
     }
     let mut total = 0;
     for (index, input) in inputs.iter().enumerate() {
@@ -111,40 +134,43 @@ fn check(inputs: &[EmbedInput]) -> Result<(), Error> {
             EmbedInput::Text(text) => text.len(),
             EmbedInput::Tokens(ids) => size_of_val(ids.as_slice()),
         };
-        if bytes == 0 {
-            return invalid(&field(index), "is empty".into(), "leave it out");
+        // An empty document is merely irrelevant.
+        if bytes == 0 && task == Task::Embed {
+            return invalid(&field(task, index), "is empty".into(), "leave it out");
         }
         if bytes > MAX_INPUT_BYTES {
             let problem = format!("has {bytes} bytes, and the limit is {MAX_INPUT_BYTES}");
-            return invalid(&field(index), problem, "split it into passages");
+            return invalid(&field(task, index), problem, "split it into passages");
         }
         total += bytes;
     }
     if total > MAX_TOTAL_BYTES {
-        return invalid(
-            "input",
-            format!("has {total} bytes in all, and the limit is {MAX_TOTAL_BYTES}"),
-            SPLIT,
-        );
+        return invalid(list, format!("has {total} bytes in all, and the limit is {MAX_TOTAL_BYTES}"), SPLIT);
     }
     Ok(())
 }
 
-async fn find(catalog: &Catalog, name: &str) -> Result<Arc<Entry>, Error> {
-    let invalid = |message: String| Error::invalid("model", message).hint(EXAMPLE);
+async fn find(catalog: &Catalog, name: &str, task: Task) -> Result<Arc<Entry>, Error> {
+    let (verb, example) = match task {
+        Task::Rerank => ("rerank", "cross-encoder/ms-marco-MiniLM-L6-v2"),
+        _ => ("embed", "sentence-transformers/all-MiniLM-L6-v2"),
+    };
+    let hint = format!("name {}; `drover pull {example}` gets a small one", noun(task));
+    let invalid = |message: String| Error::invalid("model", message).hint(&hint);
     if name.is_empty() {
         return Err(invalid("the request names no `model`, and the config has no `default_model`".into()));
     }
     // This comes first for its limit on the name's length.
     let found = catalog.find_for_request(name).await;
     if catalog.is_remote(name) && !matches!(&found, Err(error) if error.kind == ErrorKind::InvalidRequest) {
-        return Err(invalid(format!("{name:?} is a provider's model, and only local models embed")));
+        return Err(invalid(format!("{name:?} is a provider's model, and only local models {verb}")));
     }
     let unknown =
         || Error { kind: ErrorKind::NotFound, ..invalid(format!("there is no model named {name:?}")) };
     let entry = found?.ok_or_else(unknown)?;
-    if !entry.spec().await?.embeds {
-        return Err(invalid(format!("model '{}' writes text, and is not an embedding model", entry.name)));
+    let found = entry.spec().await?.task;
+    if found != task {
+        return Err(invalid(format!("model '{}' is {}, and not {}", entry.name, noun(found), noun(task))));
     }
     Ok(entry)
 }
@@ -153,6 +179,7 @@ async fn find(catalog: &Catalog, name: &str) -> Result<Arc<Entry>, Error> {
 async fn attempt(
     lease: &Lease,
     request: &EmbedRequest,
+    query: Option<&str>,
     vectors: &mut Vec<Embedding>,
     tries: &mut Tries,
 ) -> Result<(), Interruption> {
@@ -165,6 +192,7 @@ async fn attempt(
         inputs: inputs.collect(),
         dimensions: request.dimensions,
         truncate: request.truncate,
+        query: query.unwrap_or_default().into(),
     };
     let mut stream =
         lease.worker.client.clone().embed(rest).await.map_err(Interruption::Failed)?.into_inner();
@@ -175,7 +203,7 @@ async fn attempt(
                 vectors.push(Embedding { values, tokens, truncated });
             }
             Some(embed_response::Kind::Refused(refused)) => {
-                return Err(Interruption::Refused(refusal(&refused, done)));
+                return Err(Interruption::Refused(refusal(&refused, done, task(query))));
             }
             None => {}
         }
@@ -186,21 +214,22 @@ async fn attempt(
     Ok(())
 }
 
-fn refusal(refused: &wire::EmbedRefusal, skipped: usize) -> Error {
+fn refusal(refused: &wire::EmbedRefusal, skipped: usize, task: Task) -> Error {
     let wire::EmbedRefusal { index, found, limit, ref message, .. } = *refused;
-    let input = field(skipped + index as usize);
+    let input = field(task, skipped + index as usize);
     let invalid = |problem: String| Error::invalid(&input, format!("`{input}` {problem}"));
+    let with = if task == Task::Rerank { " with the query" } else { "" };
     match refused.reason() {
         Reason::TooLong => Error {
             kind: ErrorKind::ContextOverflow { prompt_tokens: found, limit },
-            ..invalid(format!("is too long: {found} tokens > {limit} maximum"))
-                .hint("split it into passages, or set `truncate` to true to embed only its start")
+            ..invalid(format!("is too long{with}: {found} tokens > {limit} maximum"))
+                .hint("split it into passages, or set `truncate` to true to read only its start")
         },
         Reason::UnknownToken => {
             invalid(format!("has the token id {found}, but the model has only {limit} tokens"))
                 .hint("send text, or ids from this model's own tokenizer; OpenAI's tiktoken ids do not fit")
         }
-        Reason::Unreadable => invalid(format!("cannot be embedded: {message}")).hint("leave it out"),
+        Reason::Unreadable => invalid(format!("cannot be read: {message}")).hint("leave it out"),
         Reason::Dimensions => {
             Error::invalid("dimensions", format!("`dimensions` is {found}, but must be from 1 to {limit}"))
                 .hint("leave it out to get whole vectors")
@@ -208,6 +237,10 @@ fn refusal(refused: &wire::EmbedRefusal, skipped: usize) -> Error {
     }
 }
 
-fn field(index: usize) -> String {
-    format!("input[{index}]")
+fn list(task: Task) -> &'static str {
+    if task == Task::Rerank { "documents" } else { "input" }
+}
+
+fn field(task: Task, index: usize) -> String {
+    format!("{}[{index}]", list(task))
 }

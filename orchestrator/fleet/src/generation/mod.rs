@@ -2,6 +2,7 @@
 
 pub(crate) mod embedding;
 mod request;
+pub(crate) mod reranking;
 mod tries;
 
 use std::sync::Arc;

@@ -69,7 +69,7 @@ pub(super) fn first_cache_tokens(planner: &Planner, size: Size) -> u32 {
     let is_modest =
         |cache_tokens| footprint.cache_bytes(Size { cache_tokens, ..size }) <= footprint.weights.total();
     let modest = || largest(size.context.min(LEAST_FIRST_CACHE), size.context.min(AGENT_CONTEXT), is_modest);
-    let is_fixed = planner.demand.spec.embeds || size.context == 0;
+    let is_fixed = !planner.demand.spec.task.generates() || size.context == 0;
     config.cache_tokens.or(config.context).or(is_fixed.then_some(size.cache_tokens)).unwrap_or_else(modest)
 }
 
@@ -89,7 +89,7 @@ pub(super) fn grow(planner: &Planner, machine: &Machine, layout: &Layout, base: 
         })
     };
     let gpus = layout.gpus.iter().filter_map(|(index, _)| machine.gpus.get(*index));
-    let smallest_gpu = gpus.map(|gpu| gpu.capacity).min().filter(|_| !spec.embeds);
+    let smallest_gpu = gpus.map(|gpu| gpu.capacity).min().filter(|_| spec.task.generates());
 
     let mut size = base;
     if let Some(capacity) = smallest_gpu.filter(|_| config.batch_tokens.is_none()) {
@@ -109,7 +109,7 @@ pub(super) fn grow(planner: &Planner, machine: &Machine, layout: &Layout, base: 
         // On a CPU every cached token slows attention, and the memory is the desktop's too.
         let contexts = if layout.gpus.is_empty() { base.parallel.min(2) } else { base.parallel };
         // An embedding model keeps nothing between steps.
-        let contexts = if spec.embeds { 1 } else { contexts };
+        let contexts = if spec.task.generates() { contexts } else { 1 };
         let fits =
             |cache_tokens| fits_in(Size { cache_tokens, parallel: parallel_for(cache_tokens), ..size }, 2);
         size.cache_tokens = largest(base.cache_tokens, longest.saturating_mul(contexts), fits);

@@ -86,6 +86,6 @@ impl State {
         let spare = self.host.saturating_sub(set_aside);
         let wanted =
             self.settings.prompt_cache_memory.unwrap_or((self.host / PROMPT_CACHE_PART).min(spare / 2));
-        wanted.min(spare) / slots.iter().filter(|slot| !slot.spec.embeds).count().max(1) as u64
+        wanted.min(spare) / slots.iter().filter(|slot| slot.spec.task.generates()).count().max(1) as u64
     }
 }

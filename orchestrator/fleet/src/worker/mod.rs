@@ -12,6 +12,7 @@ use drover_chat::{Error, ErrorKind, Template, TemplateSource};
 use drover_proto::MAX_MESSAGE_BYTES;
 use drover_proto::worker::worker_client::WorkerClient;
 use drover_proto::worker::{Handshake, LoadRequest, StatusRequest, StatusResponse};
+use drover_shared::Task;
 use hyper_util::rt::TokioIo;
 use tonic::transport::{Channel, Endpoint};
 use tonic::{Code, Status};
@@ -215,7 +216,8 @@ pub(crate) fn model_request(spec: &Spec) -> LoadRequest {
         path: text(&spec.path),
         adapter: config.adapter.as_ref().map(text),
         draft: spec.draft.as_ref().map(text),
-        embeds: spec.embeds,
+        embeds: !spec.task.generates(),
+        reranks: spec.task == Task::Rerank,
         threads: config.threads.unwrap_or(0),
         cache_type: config.cache_type.map(|kind| kind.to_string()).unwrap_or_default(),
         cpu_moe: config.cpu_moe,

@@ -11,8 +11,8 @@ use futures::stream::{self, BoxStream, StreamExt};
 use tokio::sync::mpsc::unbounded_channel;
 use tonic::Status;
 
-use super::queue::{Input, Job, Results};
-use super::{AboutEmbedder, InputTokenizer};
+use super::queue::{Job, Results};
+use super::{AboutEmbedder, EmbedderInput as Input, InputTokenizer, PairFrame};
 use crate::engine::{EngineError, Token};
 
 pub struct Intake {
@@ -38,7 +38,7 @@ impl Intake {
             EngineError::Invalid("the model's tokenizer cannot read plain text; download it again".into())
         })?;
         let (opening, closing) = (framed[..start].to_vec(), framed[start + bare.len()..].to_vec());
-        if about.context <= opening.len() + closing.len() {
+        if about.context <= about.pairs.as_ref().map_or(opening.len() + closing.len(), PairFrame::tokens) {
             let context = about.context;
             return Err(EngineError::Invalid(format!("a `context` of {context} holds no text; raise it")));
         }
@@ -79,9 +79,14 @@ impl Intake {
         if !(1..=most).contains(&dimensions) {
             return Err(refusal(Reason::Dimensions, dimensions, most));
         }
+        let pairs = self.about.pairs.as_ref();
+        let query = pairs.map(|frame| self.encode(&request.query, &frame.query_margins)).transpose()?;
         let mut inputs = VecDeque::new();
         for (index, input) in (0..).zip(request.inputs).take_while(|_| !results.is_closed()) {
-            let input = self.tokenize(input, request.truncate);
+            let input = match pairs.zip(query.as_ref()) {
+                Some((frame, query)) => self.pair(frame, query, &input.text, request.truncate),
+                None => self.tokenize(input, request.truncate),
+            };
             inputs.push_back(input.map_err(|refusal| EmbedRefusal { index, ..refusal })?);
         }
         Ok(Job { inputs, dimensions, results: results.clone() })
@@ -91,10 +96,7 @@ impl Intake {
         let AboutEmbedder { context, vocabulary, .. } = self.about;
         let encoded;
         let body = if input.tokens.is_empty() {
-            encoded = self.tokenizer.encode(&input.text, false).map_err(|error| EmbedRefusal {
-                message: error.to_string(),
-                ..refusal(Reason::Unreadable, 0, 0)
-            })?;
+            encoded = self.encode(&input.text, &Default::default())?;
             &encoded
         } else {
             // Ids come with their frame or without it, depending on how the client called its tokenizer.
@@ -116,7 +118,29 @@ impl Intake {
             return Err(refusal(Reason::TooLong, length, context));
         }
         let kept = &body[..length.min(context) - frame];
-        Ok(Input { tokens: [&self.opening, kept, &self.closing].concat(), truncated: length > context })
+        let tokens = [&self.opening, kept, &self.closing].concat();
+        Ok(Input { second_segment: tokens.len(), tokens, truncated: length > context })
+    }
+
+    fn pair(
+        &self,
+        frame: &PairFrame,
+        query: &[Token],
+        document: &str,
+        truncate: bool,
+    ) -> Result<Input, EmbedRefusal> {
+        let document = self.encode(document, &frame.document_margins)?;
+        let length = frame.tokens() + query.len() + document.len();
+        if length > self.about.context && !truncate {
+            return Err(refusal(Reason::TooLong, length, self.about.context));
+        }
+        Ok(frame.join(query, &document, self.about.context))
+    }
+
+    fn encode(&self, text: &str, [before, after]: &[String; 2]) -> Result<Vec<Token>, EmbedRefusal> {
+        let encoded = self.tokenizer.encode(&format!("{before}{text}{after}"), false);
+        encoded
+            .map_err(|error| EmbedRefusal { message: error.to_string(), ..refusal(Reason::Unreadable, 0, 0) })
     }
 }
 

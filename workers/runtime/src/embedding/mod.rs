@@ -1,12 +1,14 @@
-//! Serving a model that turns texts into vectors. It has no cache to manage and nothing to sample, so it takes
-//! the place of the scheduler: `intake` tokenizes a request on other threads, and `queue` batches its inputs.
+//! Serving a model that turns texts into vectors, or pairs of them into scores. It has no cache and nothing to sample,
+//! so it takes the place of the scheduler: `intake` tokenizes a request on other threads, and `queue` batches its inputs.
 
 mod intake;
+mod pair;
 mod queue;
 
 use std::sync::{Arc, mpsc};
 
 pub(crate) use self::intake::Intake;
+pub use self::pair::PairFrame;
 use crate::engine::{Engine, EngineError, Token};
 use crate::service::{Load, Ready};
 use crate::status::Gauges;
@@ -14,14 +16,21 @@ use crate::status::Gauges;
 /// The tokens of one step, unless a single input is longer.
 pub const EMBEDDING_BATCH_TOKENS: usize = 512;
 
-/// An embedding model, on the engine's thread.
+pub struct EmbedderInput {
+    pub tokens: Vec<Token>,
+    /// Where a reranker's document starts. The length, if there is none.
+    pub second_segment: usize,
+    pub truncated: bool,
+}
+
+/// An embedding model or a reranker, on the engine's thread.
 pub trait Embedder {
-    /// One pooled vector for each input, not yet normalized. No input is empty.
+    /// One pooled vector for each input, not yet normalized. A reranker's starts with the score. No input is empty.
     ///
     /// Long work calls `still_wanted` between its parts, which shows progress, and gives `None` once that is false.
     fn embed(
         &mut self,
-        inputs: &[&[Token]],
+        inputs: &[&EmbedderInput],
         still_wanted: &(dyn Fn() -> bool + Sync),
     ) -> Result<Option<Vec<Vec<f32>>>, EngineError>;
 }
@@ -50,6 +59,8 @@ pub struct AboutEmbedder {
     pub dimensions: usize,
     /// Vectors are scaled to unit length.
     pub normalize: bool,
+    /// Set for a reranker.
+    pub pairs: Option<PairFrame>,
     pub warnings: Vec<String>,
 }
 

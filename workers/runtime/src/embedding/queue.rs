@@ -9,8 +9,8 @@ use drover_proto::worker::embed_response::Kind;
 use tokio::sync::mpsc::UnboundedSender;
 use tonic::Status;
 
-use super::{AboutEmbedder, EMBEDDING_BATCH_TOKENS, Embedder};
-use crate::engine::{EngineError, Token};
+use super::{AboutEmbedder, EMBEDDING_BATCH_TOKENS, Embedder, EmbedderInput as Input};
+use crate::engine::EngineError;
 use crate::status::Gauges;
 
 pub(super) type Results = UnboundedSender<Result<Kind, Status>>;
@@ -20,11 +20,6 @@ pub(super) struct Job {
     pub inputs: VecDeque<Input>,
     pub dimensions: usize,
     pub results: Results,
-}
-
-pub(super) struct Input {
-    pub tokens: Vec<Token>,
-    pub truncated: bool,
 }
 
 /// Returns only if the engine fails, or nothing more can arrive.
@@ -45,7 +40,7 @@ pub(super) fn run(
             continue;
         }
         let batch = take_batch(&mut jobs, about.batch_inputs);
-        let inputs: Vec<&[Token]> = batch.iter().map(|(_, input)| &*input.tokens).collect();
+        let inputs: Vec<_> = batch.iter().map(|(_, input)| input).collect();
         let still_wanted = || {
             gauges.set_load(jobs.len(), 0);
             batch.iter().any(|(job, _)| !jobs[*job].results.is_closed())
@@ -115,10 +110,10 @@ mod tests {
     impl Embedder for Recorder {
         fn embed(
             &mut self,
-            inputs: &[&[Token]],
+            inputs: &[&Input],
             still_wanted: &(dyn Fn() -> bool + Sync),
         ) -> Result<Option<Vec<Vec<f32>>>, EngineError> {
-            self.steps.push(inputs.iter().map(|input| input.len()).collect());
+            self.steps.push(inputs.iter().map(|input| input.tokens.len()).collect());
             self.leaving = None;
             self.abandoned += usize::from(!still_wanted());
             Ok(still_wanted().then(|| vec![vec![3.0, 4.0, 12.0]; inputs.len()]))
@@ -126,7 +121,7 @@ mod tests {
     }
 
     fn input(length: usize) -> Input {
-        Input { tokens: vec![0; length], truncated: false }
+        Input { tokens: vec![0; length], second_segment: length, truncated: false }
     }
 
     fn job(lengths: &[usize]) -> (Job, Received) {

@@ -112,7 +112,7 @@ impl Loader<'_> {
         Ok(LayerNorm::new(scale?, shift?, self.model.config.norm_epsilon))
     }
 
-    fn linear(&self, module: &str, outputs: usize, inputs: usize) -> error::Result<Linear> {
+    pub fn linear(&self, module: &str, outputs: usize, inputs: usize) -> error::Result<Linear> {
         let weight = self.tensor(&format!("{module}.weight"), &[outputs, inputs])?;
         Ok(Linear::new(weight, Some(self.tensor(&format!("{module}.bias"), &[outputs])?)))
     }

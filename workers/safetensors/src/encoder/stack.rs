@@ -2,7 +2,7 @@
 
 use candle_core::{DType, Device, Result, Tensor};
 use candle_nn::{LayerNorm, Module};
-use drover_runtime::Token;
+use drover_runtime::EmbedderInput;
 use drover_shared::folder::Model;
 
 use super::layer::{Layer, Loader};
@@ -17,8 +17,9 @@ const BUCKETS: usize = 32;
 
 pub struct Stack {
     words: Tensor,
-    /// With the embedding of the first token type added, since an input is a single segment.
     positions: Tensor,
+    /// One for each segment of a pair, or one for both.
+    types: Option<Tensor>,
     first_position: u32,
     norm: LayerNorm,
     /// MPNet's addition to every layer's scores, as `[heads, BUCKETS]`.
@@ -49,10 +50,9 @@ impl Stack {
         let loader = on(target.devices.last().map_or(&Device::Cpu, |(device, _)| device));
         let width = config.width as usize;
         let table = [config.trained_context as usize, width];
-        let mut positions = loader.tensor("embeddings.position_embeddings.weight", &table)?;
-        if let Some(&types) = loader.find(TYPES).and_then(|types| types.shape.first()) {
-            positions = positions.broadcast_add(&loader.tensor(TYPES, &[types, width])?.get(0)?)?;
-        }
+        let positions = loader.tensor("embeddings.position_embeddings.weight", &table)?;
+        let types = loader.find(TYPES).and_then(|types| types.shape.first());
+        let types = types.map(|&count| loader.tensor(TYPES, &[count, width])).transpose()?;
         let mut distance_bias = None;
         if config.architecture == "mpnet" {
             let bias =
@@ -63,6 +63,7 @@ impl Stack {
         Ok(Self {
             words,
             positions,
+            types,
             first_position,
             norm: loader.norm("embeddings.LayerNorm")?,
             distance_bias,
@@ -73,14 +74,22 @@ impl Stack {
     /// The last layer's state for each token of each input, or `None` once nobody waits for it.
     pub fn forward(
         &self,
-        inputs: &[&[Token]],
+        inputs: &[&EmbedderInput],
         still_wanted: &dyn Fn() -> bool,
     ) -> Result<Option<Vec<Vec<f32>>>> {
-        let lengths: Vec<usize> = inputs.iter().map(|input| input.len()).collect();
+        let lengths: Vec<usize> = inputs.iter().map(|input| input.tokens.len()).collect();
         let positions: Vec<u32> = lengths.iter().flat_map(|&len| (self.first_position..).take(len)).collect();
         let rows =
             |table: &Tensor, indices: &[u32]| table.index_select(&Tensor::new(indices, table.device())?, 0);
-        let embedded = (rows(&self.words, &inputs.concat())? + rows(&self.positions, &positions)?)?;
+        let tokens: Vec<u32> = inputs.iter().flat_map(|input| &input.tokens).copied().collect();
+        let mut embedded = (rows(&self.words, &tokens)? + rows(&self.positions, &positions)?)?;
+        if let Some(table) = &self.types {
+            let has_second = table.dim(0)? > 1;
+            let types = inputs.iter().flat_map(|input| {
+                (0..input.tokens.len()).map(move |at| u32::from(has_second && at >= input.second_segment))
+            });
+            embedded = (embedded + rows(table, &types.collect::<Vec<_>>())?)?;
+        }
         let mut states = self.norm.forward(&embedded)?;
         let biases: Vec<_> = lengths.iter().map(|&length| self.bias(length)).collect::<Result<_>>()?;
         for layer in &self.layers {
