@@ -22,10 +22,10 @@ from workloads import TOPICS, WORKLOADS, concurrent, essay, rate_of
 
 # The peer's settings that can matter to each workload. The first is the usual one.
 TRIED = {
-    "single": ["8 slots", "1 slot"],
-    "concurrent": ["8 slots", "8 slots, one cache"],
-    "agents": ["8 slots", "1 slot"],
-    "rewrite": ["8 slots", "n-grams"],
+    "single": ["8 slots", "1 slot", "1 slot, `-fa off`"],
+    "concurrent": ["8 slots", "8 slots, one cache", "8 slots, one cache, `-fa off`"],
+    "agents": ["8 slots", "1 slot", "1 slot, `-fa off`"],
+    "rewrite": ["8 slots", "n-grams", "n-grams, `-fa off`"],
 }
 
 
@@ -46,7 +46,8 @@ def main() -> None:
     parser.add_argument("--peer-speculation", default="ngram-simple", help="llama-server's --spec-type")
     parser.add_argument("--chart", type=Path, help="where to write an SVG of the ratios")
     args = parser.parse_args()
-    PEERS["n-grams"][-1] = args.peer_speculation
+    for options in PEERS.values():
+        options[:] = [args.peer_speculation if it == "ngram-simple" else it for it in options]
     # So that the servers are stopped too.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     chosen = args.only.split(",")
@@ -67,17 +68,17 @@ def throughput(args: argparse.Namespace, workloads: list[str]) -> None:
         "Tokens per second",
         "Drover",
         "Peer, 8 slots",
-        "Peer, other settings",
+        "Peer at its best",
         "Over 8 slots",
-        "Over the better",
+        "Over the best",
     )
     ratios = {}
     for name in workloads:
         with running(drover(args), *(peer(args, settings) for settings in TRIED[name])) as started:
-            ours, usual, other = take_turns(started, rate_of(WORKLOADS[name]), args.rounds)
-        best = max(usual, other, key=statistics.median)
-        ratios[name] = {"8 slots": over(ours, usual), "its best settings": over(ours, best)}
-        speeds = [spread(ours, 1), spread(usual, 1), f"{spread(other, 1)}, {TRIED[name][1]}"]
+            ours, *theirs = take_turns(started, rate_of(WORKLOADS[name]), args.rounds)
+        best, settings = max(zip(theirs, TRIED[name], strict=True), key=lambda it: statistics.median(it[0]))
+        ratios[name] = {"8 slots": over(ours, theirs[0]), "its best settings": over(ours, best)}
+        speeds = [spread(ours, 1), spread(theirs[0], 1), f"{spread(best, 1)}, {settings}"]
         row(f"`{name}`", *speeds, *(spread(values, 2) for values in ratios[name].values()))
     if args.chart:
         args.chart.write_text(chart.draw(ratios))

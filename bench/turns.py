@@ -20,6 +20,7 @@ PEERS = {
     "n-grams": [*SLOTS, "-no-kvu", "--spec-type", "ngram-simple"],
     "1 slot": ["-np", 1, "-c", 8192],
 }
+PEERS |= {f"{name}, `-fa off`": [*options, "-fa", "off"] for name, options in PEERS.items()}
 Start = contextlib.AbstractContextManager[Server]
 
 
