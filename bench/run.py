@@ -41,7 +41,7 @@ def main() -> None:
     parser.add_argument("--threads", type=int, default=physical_cores())
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--only", default=",".join([*WORKLOADS, *extras]), help="default: %(default)s")
-    parser.add_argument("--prompt-lines", type=int, default=445, help="of a long prompt, at 18 tokens each")
+    parser.add_argument("--prompt-lines", type=int, default=414, help="of a long prompt, at 19 tokens each")
     parser.add_argument("--keys", default="", help="more lines for Drover's model table")
     parser.add_argument("--peer-speculation", default="ngram-simple", help="llama-server's --spec-type")
     parser.add_argument("--chart", type=Path, help="where to write an SVG of the ratios")

@@ -72,7 +72,7 @@ def essay(topic: str) -> list[dict]:
 
 
 def filler(rng: random.Random, lines: int) -> str:
-    """About 18 tokens a line."""
+    """About 19 tokens a line."""
     rule = "Rule {}: check the {} and the {} before you change the {}."
     return "\n".join(rule.format(rng.randint(100, 999), *rng.sample(WORDS, 3)) for _ in range(lines))
 
