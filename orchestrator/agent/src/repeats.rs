@@ -1,7 +1,7 @@
 //! Notices a model that goes round in circles.
 
 use std::collections::{HashMap, HashSet};
-use std::hash::{BuildHasher, RandomState};
+use std::hash::{BuildHasher, Hash, RandomState};
 
 use drover_chat::ToolCall;
 
@@ -25,7 +25,7 @@ pub(crate) enum Progress {
 }
 
 impl Repeats {
-    pub(crate) fn record(&mut self, call: &ToolCall, result: &str) -> Progress {
+    pub(crate) fn record(&mut self, call: &ToolCall, result: impl Hash) -> Progress {
         let key = self.hasher.hash_one((&call.name, &call.arguments, result));
         if self.seen.insert(key) {
             self.since_news.clear();

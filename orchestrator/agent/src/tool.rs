@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use drover_chat::{Arguments, Caller, Error, ToolSpec};
+use drover_chat::{Arguments, Caller, Error, Image, ToolSpec};
 use tokio::sync::mpsc;
 
 #[async_trait]
@@ -60,16 +60,18 @@ pub struct SkillCard {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct ToolResult {
     pub text: String,
+    /// As in a message.
+    pub images: Vec<(usize, Image)>,
     pub is_error: bool,
 }
 
 impl ToolResult {
     pub fn ok(text: impl Into<String>) -> Self {
-        Self { text: text.into(), is_error: false }
+        Self { text: text.into(), images: Vec::new(), is_error: false }
     }
 
     pub fn error(text: impl Into<String>) -> Self {
-        Self { text: text.into(), is_error: true }
+        Self { is_error: true, ..Self::ok(text) }
     }
 }
 

@@ -10,6 +10,10 @@ use crate::Error;
 pub const MAX_MESSAGES: usize = 100_000;
 /// The text of all messages together, or of a raw prompt.
 pub const MAX_PROMPT_BYTES: usize = 32 << 20;
+/// Of one image's file.
+pub const MAX_IMAGE_BYTES: usize = 20 << 20;
+/// In all messages together.
+pub const MAX_IMAGES: usize = 2000;
 /// The client's tools, and the names in `enabled_tools`.
 pub const MAX_TOOLS: usize = 2048;
 /// A tool's name, a call's id, a model's name or a `session_id`.

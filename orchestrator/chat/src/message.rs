@@ -3,6 +3,8 @@
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+use crate::Image;
+
 pub type Arguments = serde_json::Map<String, Value>;
 
 /// One message. Reasoning and calls are fields, never markup inside `content`.
@@ -10,6 +12,8 @@ pub type Arguments = serde_json::Map<String, Value>;
 pub struct Message {
     pub role: Role,
     pub content: String,
+    /// Each with the offset in `content` that it comes before. [`Message::parts`] puts the two in order.
+    pub images: Vec<(usize, Image)>,
     pub reasoning: String,
     pub tool_calls: Vec<ToolCall>,
     /// The call that a tool message answers.
@@ -20,6 +24,12 @@ pub struct Message {
     pub opaque: Option<Opaque>,
     /// An Anthropic client's cache mark, forwarded to an Anthropic provider.
     pub cache_control: Option<Value>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Part {
+    Text(String),
+    Image(Image),
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -66,6 +76,34 @@ impl Message {
         Self { role, content: content.into(), ..Self::default() }
     }
 
+    /// Texts that follow each other get a line each.
+    pub fn from_parts(role: Role, parts: impl IntoIterator<Item = Part>) -> Self {
+        let (mut message, mut follows_text) = (Self::new(role, ""), false);
+        for part in parts {
+            let is_text = matches!(part, Part::Text(_));
+            match part {
+                Part::Text(text) => message.content.extend([if follows_text { "\n" } else { "" }, &text]),
+                Part::Image(image) => message.images.push((message.content.len(), image)),
+            }
+            follows_text = is_text;
+        }
+        message
+    }
+
+    /// No text among them is empty. If the text has been cut, the images that lay past its end come last.
+    pub fn parts(&self) -> Vec<Part> {
+        let text = |text: &str| (!text.is_empty()).then(|| Part::Text(text.into()));
+        let (mut parts, mut done) = (Vec::new(), 0);
+        for (at, image) in &self.images {
+            let at = self.content.floor_char_boundary(*at).max(done);
+            parts.extend(text(&self.content[done..at]));
+            parts.push(Part::Image(image.clone()));
+            done = at;
+        }
+        parts.extend(text(&self.content[done..]));
+        parts
+    }
+
     pub fn tool_result(call_id: impl Into<String>, content: impl Into<String>, is_error: bool) -> Self {
         Self { tool_call_id: Some(call_id.into()), is_error, ..Self::new(Role::Tool, content) }
     }
@@ -81,5 +119,21 @@ impl ToolCall {
 impl ToolSpec {
     pub fn new(name: impl Into<String>, description: impl Into<String>, parameters: Value) -> Self {
         Self { name: name.into(), description: description.into(), parameters, ..Self::default() }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn images_keep_their_place_even_in_text_that_is_cut() {
+        let (text, image) =
+            (|it: &str| Part::Text(it.into()), Part::Image(Image::new(b"GIF8".into()).unwrap()));
+        let mut message =
+            Message::from_parts(Role::User, [image.clone(), text("a"), text("b"), image.clone(), text("c")]);
+        assert_eq!(message.parts(), [image.clone(), text("a\nb"), image.clone(), text("c")]);
+        message.content = "é".into();
+        assert_eq!(message.parts(), [image.clone(), text("é"), image]);
     }
 }

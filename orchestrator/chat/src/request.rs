@@ -5,7 +5,7 @@ use std::collections::HashSet;
 use serde_json::Value;
 
 use crate::limits::{self, at_most, shallow, within};
-use crate::{Error, Message, Options, ToolSpec};
+use crate::{Error, Message, Options, Role, ToolSpec};
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Request {
@@ -101,7 +101,15 @@ impl Request {
         at_most("messages", self.messages.len(), limits::MAX_MESSAGES, "messages")?;
         let bytes = self.messages.iter().map(|message| message.content.len() + message.reasoning.len()).sum();
         at_most("messages", bytes, limits::MAX_PROMPT_BYTES, "bytes of text")?;
+        let images = self.messages.iter().map(|message| message.images.len()).sum();
+        at_most("messages", images, limits::MAX_IMAGES, "images")?;
         for message in &self.messages {
+            if !message.images.is_empty() && !matches!(message.role, Role::User | Role::Tool) {
+                return Err(Error::invalid(
+                    "messages",
+                    "only a user's message or a tool's result in `messages` may hold an image",
+                ));
+            }
             shallow("messages", message.tool_calls.iter().flat_map(|call| call.arguments.values()))?;
             shallow("messages", message.opaque.iter().flat_map(|opaque| &opaque.blocks))?;
             shallow("messages", &message.cache_control)?;

@@ -81,6 +81,9 @@ pub struct Run {
     /// A system prompt
     #[arg(long, value_name = "TEXT")]
     pub system: Option<String>,
+    /// Show the model this image with the first prompt; repeat it for several
+    #[arg(long, value_name = "FILE")]
+    pub image: Vec<PathBuf>,
     /// Print each event as a line of JSON
     #[arg(long)]
     pub json: bool,

@@ -30,8 +30,10 @@ impl Refusal {
         let cause = [&error["message"], &json["error"], &json["detail"]].into_iter().find_map(Value::as_str);
         let label = [&error["type"], &error["code"]].map(Loose::text).join(" ");
         let tidy = |text: &str| key.scrub(text).trim().chars().take(MAX_CAUSE_CHARS).collect();
+        // llama-server reports this as its own fault, which another try would not cure.
+        let lacks_vision = cause.is_some_and(|cause| cause.starts_with("image input is not supported"));
         Self {
-            status,
+            status: if lacks_vision { 400 } else { status },
             cause: tidy(cause.unwrap_or(body)),
             label: tidy(&label),
             retry_after: retry_after(headers),

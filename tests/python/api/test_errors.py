@@ -10,7 +10,7 @@ import pytest
 
 from harness import PATIENCE
 
-from .dialects import WEATHER, Chat, Messages, Responses, frames, user
+from .dialects import WEATHER, Chat, Messages, frames, user
 from .scripts import SCRIPTS
 
 REFUSED = (openai.APIStatusError, anthropic.APIStatusError)
@@ -86,10 +86,9 @@ def test_a_field_is_named_as_its_api_spells_it(api, stream):
         assert_names(api, fields | {"stream": stream}, name)
 
 
-def test_an_image_is_refused(api):
-    image = {Chat: "image_url", Messages: "image", Responses: "input_image"}[type(api)]
-    status, message = refusal(api, api.body("scripted", [{"role": "user", "content": [{"type": image}]}]))
-    assert status == 400 and f"{api.conversation_key}[0].content[0]" in message and "no images" in message
+def test_audio_and_files_are_refused(api):
+    status, message = refusal(api, api.body("scripted", [{"role": "user", "content": [{"type": "file"}]}]))
+    assert status == 400 and f"{api.conversation_key}[0].content[0]" in message and "takes no" in message
 
 
 @pytest.mark.parametrize(

@@ -27,6 +27,7 @@ names = [
     "wait",
     "block",
     "die",
+    "screenshot",
     "about",
 ]
 
@@ -60,6 +61,11 @@ async def call_tool(context, params):
                 {"type": "resource_link", "uri": "note://c", "name": "More"},
             ]
             return types.CallToolResult.model_validate({"content": content})
+        case "screenshot":
+            image = {"type": "image", "data": "R0lGODlhAQABAAAAACw=", "mimeType": "image/png"}
+            return types.CallToolResult.model_validate(
+                {"content": [image, {"type": "text", "text": "Taken."}]}
+            )
         case "structured":
             return types.CallToolResult(content=[], structured_content={"total": 3})
         case "fail":

@@ -73,9 +73,9 @@ impl Run<'_> {
                 self.transcript.push(Message::tool_result(&call.id, SKIPPED, true));
                 continue;
             }
-            let ToolResult { text, is_error } = self.answer_call(&attempt).await;
-            let progress = self.repeats.record(call, &text);
-            self.transcript.push(Message::tool_result(&call.id, &text, is_error));
+            let ToolResult { text, images, is_error } = self.answer_call(&attempt).await;
+            let progress = self.repeats.record(call, (&text, &images));
+            self.transcript.push(Message { images, ..Message::tool_result(&call.id, &text, is_error) });
             self.report(Event::ToolEnd { tool_call_id: call.id.clone(), result: text, is_error }).await;
             match progress {
                 Progress::Moving => {}

@@ -1,6 +1,6 @@
 //! Writes a `ChatEvent`.
 
-use drover_chat::{Arguments, Event, Finish, FinishReason, Logprob, Message, TokenLogprobs, ToolCall};
+use drover_chat::{Arguments, Event, Finish, FinishReason, Logprob, Message, Part, TokenLogprobs, ToolCall};
 use drover_proto::v1;
 use drover_proto::v1::chat_event::Event as Wire;
 use serde_json::{Value, json};
@@ -58,6 +58,11 @@ fn finish(Finish { reason, usage, messages }: Finish) -> v1::Finish {
 
 fn message(message: Message) -> v1::Message {
     v1::Message {
+        parts: if message.images.is_empty() {
+            Vec::new()
+        } else {
+            message.parts().into_iter().map(part).collect()
+        },
         role: json!(message.role).as_str().unwrap_or_default().into(),
         content: message.content,
         reasoning: message.reasoning,
@@ -67,6 +72,14 @@ fn message(message: Message) -> v1::Message {
         opaque: message.opaque.map(|opaque| json!(opaque).to_string()).unwrap_or_default(),
         cache_control: message.cache_control.map(|mark| mark.to_string()).unwrap_or_default(),
     }
+}
+
+fn part(part: Part) -> v1::Part {
+    let kind = match part {
+        Part::Text(text) => v1::part::Kind::Text(text),
+        Part::Image(image) => v1::part::Kind::Image(image.bytes().into()),
+    };
+    v1::Part { kind: Some(kind) }
 }
 
 fn tool_call(call: ToolCall) -> v1::ToolCall {

@@ -1,7 +1,7 @@
 //! Reads a `ChatRequest`.
 
 use drover_chat::{
-    Arguments, Error, Message, Options, Request, ResponseFormat, ToolCall, ToolChoice, ToolSpec,
+    Arguments, Error, Image, Message, Options, Part, Request, ResponseFormat, ToolCall, ToolChoice, ToolSpec,
 };
 use drover_proto::v1;
 use serde_json::{Value, json};
@@ -62,16 +62,28 @@ fn message(path: &str, wire: v1::Message) -> Result<Message, Error> {
     })?;
     let opaque = Some(wire.opaque.as_str()).filter(|text| !text.is_empty()).map(serde_json::from_str);
     let altered = |_| invalid(&format!("{path}.opaque"), "must be sent back exactly as it came");
+    let parts = each(&format!("{path}.parts"), wire.parts, part)?;
+    let said =
+        if parts.is_empty() { Message::new(role, wire.content) } else { Message::from_parts(role, parts) };
     Ok(Message {
-        role,
-        content: wire.content,
         reasoning: wire.reasoning,
         tool_calls: each(&format!("{path}.tool_calls"), wire.tool_calls, tool_call)?,
         tool_call_id: Some(wire.tool_call_id).filter(|id| !id.is_empty()),
         is_error: wire.is_error,
         opaque: opaque.transpose().map_err(altered)?,
         cache_control: object(&format!("{path}.cache_control"), &wire.cache_control)?.map(Value::Object),
+        ..said
     })
+}
+
+fn part(path: &str, wire: v1::Part) -> Result<Part, Error> {
+    match wire.kind {
+        Some(v1::part::Kind::Text(text)) => Ok(Part::Text(text)),
+        Some(v1::part::Kind::Image(bytes)) => {
+            Image::new(bytes).map(Part::Image).map_err(|error| error.at(path))
+        }
+        None => Err(invalid(path, "must have `text` or `image`")),
+    }
 }
 
 fn tool_call(path: &str, wire: v1::ToolCall) -> Result<ToolCall, Error> {

@@ -5,7 +5,7 @@
 
 use std::fmt::Display;
 
-use drover_chat::Error;
+use drover_chat::{Error, Image, ImageError, Part};
 use serde_json::{Map, Value};
 
 const MAX_QUOTED_BYTES: usize = 80;
@@ -87,6 +87,11 @@ impl<'a> Field<'a> {
 
     pub fn invalid(&self, problem: impl Display) -> Error {
         invalid(&self.path, problem)
+    }
+
+    pub fn image(self, read: fn(&str) -> Result<Image, ImageError>) -> Result<Part, Error> {
+        let text = self.value.as_str().ok_or_else(|| self.expected("a string"))?;
+        read(text).map(Part::Image).map_err(|error| error.at(&self.path))
     }
 
     pub fn expected(&self, what: &str) -> Error {

@@ -1,6 +1,6 @@
 //! Rebuilds messages from a flat run of blocks or items, as Anthropic's API and Responses send them.
 
-use drover_chat::{Error, Message, Opaque, Role, ToolCall};
+use drover_chat::{Error, Image, Message, Opaque, Part, Role, ToolCall};
 use serde_json::{Value, json};
 
 use super::json::Object;
@@ -81,6 +81,19 @@ pub(super) fn opaque(source: &Object) -> Result<Option<Opaque>, Error> {
     let Some(field) = source.get(OPAQUE_KEY) else { return Ok(None) };
     serde_json::from_value(field.value.clone())
         .map_err(|_| field.invalid("must be sent back exactly as it came"))
+}
+
+/// A string, or with images a list, in which text has the type `kind`.
+pub(super) fn content(message: &Message, kind: &str, image: fn(&Image) -> Value) -> Value {
+    let part = |part| match part {
+        Part::Text(text) => json!({"type": kind, "text": text}),
+        Part::Image(it) => image(&it),
+    };
+    if message.images.is_empty() {
+        json!(message.content)
+    } else {
+        message.parts().into_iter().map(part).collect()
+    }
 }
 
 pub(super) fn text_block(text: &str) -> Value {

@@ -1,6 +1,7 @@
 //! One turn on a local model: lease, render, generate, parse, and go on after a worker's death.
 
 pub(crate) mod embedding;
+mod images;
 mod request;
 pub(crate) mod reranking;
 mod tries;
@@ -55,6 +56,7 @@ impl Generation {
 
     async fn generate(&mut self) -> Result<FinishReason, Error> {
         embedding::require_text_model(&self.entry).await?;
+        images::leave_out(&mut Arc::make_mut(&mut self.turn).messages, &self.entry.name)?;
         let prefixes =
             if self.entry.config.replicas() > 1 { request::prefixes(&self.turn) } else { Vec::new() };
         let want = |need, resumed| Want { prefixes: prefixes.clone(), resumed, ..Want::new(need) };
@@ -164,8 +166,9 @@ impl Generation {
     }
 }
 
-pub(crate) async fn count_tokens(pool: &Pool, entry: &Arc<Entry>, turn: Turn) -> Result<u32, Error> {
+pub(crate) async fn count_tokens(pool: &Pool, entry: &Arc<Entry>, mut turn: Turn) -> Result<u32, Error> {
     embedding::require_text_model(entry).await?;
+    images::leave_out(&mut turn.messages, &entry.name)?;
     let (turn, mut tries) = (Arc::new(turn), Tries::default());
     let mut resumed = false;
     loop {

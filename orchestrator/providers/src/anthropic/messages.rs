@@ -1,6 +1,6 @@
 //! A conversation in the shape that the Messages API accepts.
 
-use drover_chat::{Message, Role, ToolCall};
+use drover_chat::{Message, Part, Role, ToolCall};
 use serde_json::{Value, json};
 
 use super::KIND;
@@ -39,7 +39,7 @@ fn blocks(message: &Message) -> Vec<Value> {
     let mut blocks = match message.role {
         Role::Assistant => assistant(message),
         Role::Tool => vec![tool_result(message)],
-        _ => text(&message.content).into_iter().collect(),
+        _ => content(message),
     };
     mark(&mut blocks, message.cache_control.as_ref());
     blocks
@@ -73,8 +73,22 @@ fn tool_result(message: &Message) -> Value {
     // An error may not be empty.
     let content = if message.is_error && message.content.is_empty() { "Error" } else { &message.content };
     let mut block = json!({"type": "tool_result", "tool_use_id": id, "content": content});
+    if !message.images.is_empty() {
+        block["content"] = self::content(message).into();
+    }
     set(&mut block, "is_error", message.is_error.then_some(true));
     block
+}
+
+fn content(message: &Message) -> Vec<Value> {
+    let block = |part| match part {
+        Part::Text(words) => text(&words),
+        Part::Image(image) => {
+            let source = json!({"type": "base64", "media_type": image.media_type(), "data": image.base64()});
+            Some(json!({"type": "image", "source": source}))
+        }
+    };
+    message.parts().into_iter().filter_map(block).collect()
 }
 
 /// The API refuses a blank text block.

@@ -1,11 +1,13 @@
 //! The body of a request, and how it changes for another try.
 
 use drover_agent::Turn;
-use drover_chat::{Error, Message, ResponseFormat, Role, ToolCall, ToolChoice, ToolSpec};
+use drover_chat::{Error, Message, Part, ResponseFormat, Role, ToolCall, ToolChoice, ToolSpec, UNSEEN_IMAGE};
 use serde_json::{Map, Value, json};
 
 use crate::json::{decimal, object_schema, remove, set};
 use crate::refusal::Refusal;
+
+const TOOL_IMAGES: &str = "The images from those tool results:";
 
 /// The route and the body. Only what the client set is sent, so the server's own defaults hold.
 pub(super) fn build(model: &str, turn: &Turn) -> Result<(&'static str, Value), Error> {
@@ -38,7 +40,7 @@ pub(super) fn build(model: &str, turn: &Turn) -> Result<(&'static str, Value), E
         body["prompt"] = prompt.as_str().into();
         return Ok(("completions", body));
     }
-    body["messages"] = turn.messages.iter().map(message).collect();
+    body["messages"] = messages(&turn.messages).into();
     set(&mut body, "reasoning_effort", options.reasoning_effort.as_ref());
     set(&mut body, "chat_template_kwargs", options.chat_template_kwargs.as_ref());
     set(&mut body, "logprobs", turn.logprobs.map(|_| true));
@@ -69,13 +71,47 @@ pub(super) fn adapt(refusal: &Refusal, body: &mut Value) -> bool {
     {
         return messages.iter_mut().fold(false, |any, message| remove(message, "reasoning_content") | any);
     }
+    if refusal.blames(&["image", "multimodal", "vision"]) && leave_out_tool_images(body) {
+        tracing::warn!("the provider's model refused images, so those in tool results are left out");
+        return true;
+    }
     refusal.blames(&["stream_options"]) && remove(body, "stream_options")
+}
+
+fn leave_out_tool_images(body: &mut Value) -> bool {
+    let messages = body.get_mut("messages").and_then(Value::as_array_mut).into_iter().flatten();
+    let shown = messages.filter(|message| message["content"][0]["text"] == TOOL_IMAGES);
+    shown.map(|message| message["content"] = UNSEEN_IMAGE.into()).count() > 0
+}
+
+/// A tool message takes only text, so the images of a turn's results follow them, as the user's.
+fn messages(messages: &[Message]) -> Vec<Value> {
+    let mut wire = Vec::new();
+    for run in messages.chunk_by(|a, b| a.role == Role::Tool && b.role == Role::Tool) {
+        wire.extend(run.iter().map(message));
+        let images = run.iter().filter(|it| it.role == Role::Tool).flat_map(|it| &it.images);
+        let parts =
+            [Part::Text(TOOL_IMAGES.into())].into_iter().chain(images.map(|(_, it)| Part::Image(it.clone())));
+        let shown = Message::from_parts(Role::User, parts);
+        wire.extend((!shown.images.is_empty()).then(|| message(&shown)));
+    }
+    wire
+}
+
+fn part(part: Part) -> Value {
+    match part {
+        Part::Text(text) => json!({"type": "text", "text": text}),
+        Part::Image(image) => json!({"type": "image_url", "image_url": {"url": image.url()}}),
+    }
 }
 
 fn message(message: &Message) -> Value {
     // Every server knows `system`, and OpenAI takes it for `developer`.
     let role = if message.role == Role::Developer { Role::System } else { message.role };
     let mut wire = json!({"role": role, "content": message.content});
+    if role == Role::User && !message.images.is_empty() {
+        wire["content"] = message.parts().into_iter().map(part).collect();
+    }
     set(&mut wire, "tool_call_id", message.tool_call_id.as_ref());
     set(&mut wire, "reasoning_content", Some(&message.reasoning).filter(|text| !text.is_empty()));
     if !message.tool_calls.is_empty() {

@@ -97,11 +97,11 @@ impl Tool for McpTool {
     }
 
     async fn call(&self, arguments: Arguments, _: LiveOutput) -> ToolResult {
-        let ToolResult { text, is_error } = match self.server.call(&self.own_name, arguments).await {
-            Ok(result) => result::to_text(&json!(result)),
+        let result = match self.server.call(&self.own_name, arguments).await {
+            Ok(result) => result::read(&json!(result)),
             Err(problem) => ToolResult::error(format!("MCP server `{}` {problem}", self.server.name)),
         };
-        ToolResult { text: output::cut(&text, self.limit), is_error }
+        ToolResult { text: output::cut(&result.text, self.limit), ..result }
     }
 }
 

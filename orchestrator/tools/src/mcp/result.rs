@@ -1,20 +1,39 @@
-//! Turns an MCP result, as it is on the wire, into text for a model.
+//! Turns an MCP result, as it is on the wire, into text and images for a model.
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use drover_agent::ToolResult;
+use drover_chat::Image;
 use serde_json::Value;
 
-pub fn to_text(result: &Value) -> ToolResult {
+/// Later ones are only named.
+const MAX_IMAGES: usize = 16;
+
+pub fn read(result: &Value) -> ToolResult {
     let blocks = result["content"].as_array().map_or(&[][..], Vec::as_slice);
-    let mut parts: Vec<_> = blocks.iter().map(block).filter(|part| !part.is_empty()).collect();
+    let (mut parts, mut images, mut length) = (Vec::new(), Vec::new(), 0);
+    for it in blocks {
+        let image = image(it).filter(|_| images.len() < MAX_IMAGES);
+        // Events carry only the text, so it names each image.
+        let part = image.as_ref().map_or_else(|| block(it), |image| format!("[image: {image:?}]"));
+        images.extend(image.map(|image| (length + part.len(), image)));
+        if !part.is_empty() {
+            length += part.len() + 1;
+            parts.push(part);
+        }
+    }
     // Servers are asked to repeat structured content as text, so it is only needed when they do not.
     let has_text = blocks.iter().any(|block| block["text"].as_str().is_some_and(|text| !text.is_empty()));
     if !has_text && !result["structuredContent"].is_null() {
         parts.push(result["structuredContent"].to_string());
     }
     let text = if parts.is_empty() { "(no output)".into() } else { parts.join("\n") };
-    ToolResult { text, is_error: result["isError"] == true }
+    ToolResult { text, images, is_error: result["isError"] == true }
+}
+
+fn image(block: &Value) -> Option<Image> {
+    let data = if block["type"] == "image" { &block["data"] } else { &block["resource"]["blob"] };
+    Image::from_base64(data.as_str()?).ok()
 }
 
 fn block(block: &Value) -> String {

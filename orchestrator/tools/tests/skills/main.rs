@@ -90,8 +90,8 @@ impl Fixture {
         assert!(tool.checks_arguments());
         let arguments = serde_json::from_value(arguments).expect("an object");
         match tool.call(arguments, LiveOutput::channel().0).await {
-            ToolResult { text, is_error: false } => Ok(text),
-            ToolResult { text, is_error: true } => Err(text),
+            ToolResult { text, is_error: false, .. } => Ok(text),
+            ToolResult { text, is_error: true, .. } => Err(text),
         }
     }
 

@@ -1,10 +1,10 @@
 //! Writes `_messages` as entries that a later request can put in its `messages`.
 
-use drover_chat::{Message, Role};
+use drover_chat::{Image, Message, Role};
 use serde_json::{Value, json};
 
 use super::UNSIGNED;
-use crate::http::transcript::{OPAQUE_KEY, text_block, tool_use};
+use crate::http::transcript::{OPAQUE_KEY, content, text_block, tool_use};
 
 pub(super) fn write(messages: &[Message]) -> Value {
     // The results of one turn share a user message.
@@ -27,7 +27,7 @@ fn blocks(message: &Message) -> Vec<Value> {
     if message.role == Role::Tool {
         return vec![json!({
             "type": "tool_result", "tool_use_id": message.tool_call_id,
-            "content": message.content, "is_error": message.is_error,
+            "content": content(message, "text", image), "is_error": message.is_error,
         })];
     }
     let mut blocks = Vec::new();
@@ -39,4 +39,8 @@ fn blocks(message: &Message) -> Vec<Value> {
     }
     blocks.extend(message.tool_calls.iter().map(tool_use));
     blocks
+}
+
+fn image(image: &Image) -> Value {
+    json!({"type": "image", "source": {"type": "base64", "media_type": image.media_type(), "data": image.base64()}})
 }

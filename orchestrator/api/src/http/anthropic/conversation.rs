@@ -1,16 +1,16 @@
 //! Reads `system` and `messages`.
 
-use drover_chat::{Error, Message, Role, ToolCall};
+use drover_chat::{Error, Image, Message, Part, Role, ToolCall};
 use serde_json::{Value, json};
 
 use super::UNSIGNED;
 use crate::http::fields::CallArguments;
-use crate::http::json::{Content, Object};
+use crate::http::json::{Content, Field, Object};
 use crate::http::transcript::Transcript;
 
 /// Claude Code opens its system prompt with this line. It changes on each request, and would defeat the cache.
 const BILLING_LINE: &str = "x-anthropic-billing-header:";
-const TEXT_ONLY: &str = "text blocks: Drover takes no images or files";
+const TEXT_ONLY: &str = "text, or an image from a user or a tool: Drover takes no files";
 
 pub(super) fn read(body: &Object) -> Result<Vec<Message>, Error> {
     let messages: Vec<Object> = body.required("messages")?;
@@ -38,9 +38,9 @@ pub(super) fn read(body: &Object) -> Result<Vec<Message>, Error> {
 
 /// A user's or the system's turn. Its tool results go first, because they must follow their calls.
 fn spoken(transcript: &mut Transcript, role: Role, content: Content) -> Result<(), Error> {
-    let (mut texts, mut marked) = (Vec::new(), None);
+    let (mut parts, mut marked) = (Vec::new(), None);
     match content {
-        Content::Text(text) => texts.push(text.into()),
+        Content::Text(text) => parts.push(Part::Text(text.into())),
         Content::Parts(blocks) => {
             for block in blocks {
                 match block.required("type")? {
@@ -51,7 +51,7 @@ fn spoken(transcript: &mut Transcript, role: Role, content: Content) -> Result<(
                     // These change the list of tools, and say nothing.
                     "tool_addition" | "tool_removal" => {}
                     _ => {
-                        texts.push(block_text(&block)?);
+                        parts.push(part(&block)?);
                         marked = block.optional("cache_control")?.map(Value::Object).or(marked);
                     }
                 }
@@ -59,10 +59,16 @@ fn spoken(transcript: &mut Transcript, role: Role, content: Content) -> Result<(
         }
     }
     if role == Role::System {
-        texts = texts.into_iter().map(without_billing).filter(|text| !text.is_empty()).collect();
+        parts.retain_mut(|part| match part {
+            Part::Text(text) => {
+                *text = without_billing(std::mem::take(text));
+                !text.is_empty()
+            }
+            Part::Image(_) => true,
+        });
     }
-    if !texts.is_empty() {
-        transcript.push(Message { cache_control: marked, ..Message::new(role, texts.join("\n")) });
+    if !parts.is_empty() {
+        transcript.push(Message { cache_control: marked, ..Message::from_parts(role, parts) });
     }
     Ok(())
 }
@@ -115,8 +121,27 @@ fn assistant(transcript: &mut Transcript, message: &Object) -> Result<(), Error>
 }
 
 fn tool_result(block: &Object) -> Result<Message, Error> {
-    let id: &str = block.required("tool_use_id")?;
-    Ok(Message::tool_result(id, text(block.or_default("content")?)?, block.or_default("is_error")?))
+    let parts = match block.or_default("content")? {
+        Content::Text(text) => vec![Part::Text(text.into())],
+        Content::Parts(blocks) => blocks.iter().map(part).collect::<Result<_, _>>()?,
+    };
+    Ok(Message {
+        tool_call_id: Some(block.required("tool_use_id")?),
+        is_error: block.or_default("is_error")?,
+        ..Message::from_parts(Role::Tool, parts)
+    })
+}
+
+fn part(block: &Object) -> Result<Part, Error> {
+    if block.required::<&str>("type")? != "image" {
+        return block_text(block).map(Part::Text);
+    }
+    let source: Object = block.required("source")?;
+    match source.required("type")? {
+        "base64" => source.required::<Field>("data")?.image(Image::from_base64),
+        "url" => source.required::<Field>("url")?.image(Image::from_url),
+        _ => Err(source.unsupported("type", "base64")),
+    }
 }
 
 fn text(content: Content) -> Result<String, Error> {

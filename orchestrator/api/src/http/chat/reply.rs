@@ -9,7 +9,7 @@ use crate::http::json::Object;
 use crate::http::openai::{self, Envelope};
 use crate::http::sse::Frames;
 use crate::http::tool_event::{ToolEvents, append, tool_event};
-use crate::http::transcript::OPAQUE_KEY;
+use crate::http::transcript::{OPAQUE_KEY, content};
 
 const CHUNK: &str = "chat.completion.chunk";
 
@@ -158,7 +158,8 @@ fn tool_call(call: &ToolCall) -> Value {
 
 /// One of `_messages`.
 fn appended(message: &Message) -> Value {
-    let mut wire = json!({"role": message.role, "content": message.content});
+    let content = content(message, "text", |it| json!({"type": "image_url", "image_url": {"url": it.url()}}));
+    let mut wire = json!({"role": message.role, "content": content});
     if !message.reasoning.is_empty() {
         wire["reasoning_content"] = json!(message.reasoning);
     }

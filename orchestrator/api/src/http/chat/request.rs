@@ -50,14 +50,13 @@ fn message(message: &Object) -> Result<Message, Error> {
     let other_name = message.map.get("reasoning").and_then(Value::as_str);
     let calls: Vec<Object> = message.or_default("tool_calls")?;
     Ok(Message {
-        role,
-        content: openai::text(content)?,
         reasoning: message.optional("reasoning_content")?.or(other_name).unwrap_or_default().into(),
         tool_calls: calls.iter().map(tool_call).collect::<Result<_, _>>()?,
         tool_call_id: (role == Role::Tool).then(|| message.required("tool_call_id")).transpose()?,
         is_error: message.or_default("is_error")?,
         opaque: transcript::opaque(message)?,
         cache_control: message.optional("cache_control")?.map(Value::Object),
+        ..openai::message(role, content)?
     })
 }
 

@@ -2,10 +2,10 @@
 
 use std::collections::HashSet;
 
-use drover_chat::{Error, ResponseFormat, Role, ToolChoice, ToolSpec};
+use drover_chat::{Error, Image, Message, Part, ResponseFormat, Role, ToolChoice, ToolSpec};
 use serde_json::Value;
 
-use crate::http::json::{Content, Object};
+use crate::http::json::{Content, Field, Object};
 
 pub(in crate::http) fn role(message: &Object) -> Result<Role, Error> {
     match message.required("role")? {
@@ -18,18 +18,30 @@ pub(in crate::http) fn role(message: &Object) -> Result<Role, Error> {
     }
 }
 
-/// A message's text parts, one to a line.
-pub(in crate::http) fn text(content: Content) -> Result<String, Error> {
+pub(in crate::http) fn message(role: Role, content: Content) -> Result<Message, Error> {
     let parts = match content {
-        Content::Text(text) => return Ok(text.into()),
+        Content::Text(text) => return Ok(Message::new(role, text)),
         Content::Parts(parts) => parts,
     };
-    let texts = parts.iter().map(|part| match part.required("type")? {
-        "text" | "input_text" | "output_text" | "reasoning_text" | "summary_text" => part.required("text"),
-        "refusal" => part.required("refusal"),
-        _ => Err(part.unsupported("type", "text parts: Drover takes no images, audio or files")),
+    let takes_images = matches!(role, Role::User | Role::Tool);
+    let parts = parts.iter().map(|part| match part.required("type")? {
+        "text" | "input_text" | "output_text" | "reasoning_text" | "summary_text" => {
+            part.required("text").map(Part::Text)
+        }
+        "refusal" => part.required("refusal").map(Part::Text),
+        "image_url" | "input_image" if takes_images => {
+            let url: Field = part.required("image_url")?;
+            let url = if url.value.is_object() { url.parse::<Object>()?.required("url")? } else { url };
+            url.image(Image::from_url)
+        }
+        _ => Err(part
+            .unsupported("type", "text, or an image from a user or a tool: Drover takes no audio or files")),
     });
-    Ok(texts.collect::<Result<Vec<&str>, _>>()?.join("\n"))
+    Ok(Message::from_parts(role, parts.collect::<Result<Vec<_>, _>>()?))
+}
+
+pub(in crate::http) fn text(content: Content) -> Result<String, Error> {
+    Ok(message(Role::Assistant, content)?.content)
 }
 
 /// Chat completions put a variant's fields under a key named like its `type`. Responses put them beside it.

@@ -31,10 +31,10 @@ pub(super) fn read(body: &Object, toolset: &mut Toolset) -> Result<Vec<Message>,
 
 fn item(transcript: &mut Transcript, item: &Object, toolset: &mut Toolset) -> Result<(), Error> {
     match item.optional("type")?.unwrap_or("message") {
-        "message" => match (openai::role(item)?, openai::text(item.required("content")?)?) {
-            (Role::Assistant, text) => transcript.text(&text),
-            (Role::Tool, _) => return Err(item.unsupported("role", "a `function_call_output` item")),
-            (role, text) => transcript.push(Message::new(role, text)),
+        "message" => match openai::role(item)? {
+            Role::Assistant => transcript.text(&openai::text(item.required("content")?)?),
+            Role::Tool => return Err(item.unsupported("role", "a `function_call_output` item")),
+            role => transcript.push(openai::message(role, item.required("content")?)?),
         },
         "reasoning" => reasoning(transcript, item)?,
         "function_call" => {
@@ -46,9 +46,11 @@ fn item(transcript: &mut Transcript, item: &Object, toolset: &mut Toolset) -> Re
             transcript.call(ToolCall { id: item.required("call_id")?, name: flat_name(item)?, arguments });
         }
         "function_call_output" | "custom_tool_call_output" => {
-            let (id, output): (&str, _) =
-                (item.required("call_id")?, openai::text(item.or_default("output")?)?);
-            transcript.push(Message::tool_result(id, output, item.or_default("is_error")?));
+            transcript.push(Message {
+                tool_call_id: Some(item.required("call_id")?),
+                is_error: item.or_default("is_error")?,
+                ..openai::message(Role::Tool, item.or_default("output")?)?
+            });
         }
         "mcp_call" => server_call(transcript, item)?,
         "additional_tools" => toolset.add(&item.required::<Vec<Object>>("tools")?)?,

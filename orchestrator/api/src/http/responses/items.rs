@@ -4,7 +4,7 @@ use drover_chat::{Message, Role, ToolCall};
 use serde_json::{Value, json};
 
 use super::tools::{INPUT, Kind, Toolset};
-use crate::http::transcript::OPAQUE_KEY;
+use crate::http::transcript::{OPAQUE_KEY, content};
 use crate::http::{new_id, openai};
 
 /// A call to one of the client's tools, in the form in which the client declared that tool.
@@ -39,9 +39,11 @@ pub(super) fn appended(messages: &[Message], toolset: &Toolset) -> Value {
 
 fn message_items(message: &Message, toolset: &Toolset) -> Vec<Value> {
     if message.role == Role::Tool {
+        let output =
+            content(message, "input_text", |it| json!({"type": "input_image", "image_url": it.url()}));
         return vec![json!({
             "type": "function_call_output", "call_id": message.tool_call_id,
-            "output": message.content, "is_error": message.is_error,
+            "output": output, "is_error": message.is_error,
         })];
     }
     let mut items = Vec::new();

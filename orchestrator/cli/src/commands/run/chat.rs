@@ -4,7 +4,7 @@ use std::io::IsTerminal;
 
 use anyhow::{Result, bail};
 use drover_proto::v1::chat_event::Event;
-use drover_proto::v1::{ApprovalRequired, ApproveRequest, ChatRequest, Message};
+use drover_proto::v1::{ApprovalRequired, ApproveRequest, ChatRequest, Message, Part, part};
 use nix::sys::signal::Signal;
 
 use super::display::Display;
@@ -20,14 +20,22 @@ pub struct Chat<'a> {
     client: &'a Client,
     /// Its `messages` are the conversation so far.
     request: ChatRequest,
+    /// For the next prompt.
+    images: Vec<Part>,
     input: Input,
     /// `None` prints JSON.
     display: Option<Display>,
 }
 
 impl<'a> Chat<'a> {
-    pub fn new(client: &'a Client, request: ChatRequest, input: Input, as_json: bool) -> Self {
-        Self { client, request, input, display: (!as_json).then(Display::default) }
+    pub fn new(
+        client: &'a Client,
+        request: ChatRequest,
+        images: Vec<Part>,
+        input: Input,
+        as_json: bool,
+    ) -> Self {
+        Self { client, request, images, input, display: (!as_json).then(Display::default) }
     }
 
     pub async fn converse(&mut self, signals: &mut Signals) -> Result<()> {
@@ -74,7 +82,11 @@ impl<'a> Chat<'a> {
 
     /// An answer that is cut short stays in the conversation as far as it got.
     pub async fn answer(&mut self, prompt: String, signals: &mut Signals) -> Result<()> {
-        self.request.messages.push(message("user", prompt));
+        let mut parts = std::mem::take(&mut self.images);
+        if !parts.is_empty() {
+            parts.push(Part { kind: Some(part::Kind::Text(prompt.clone())) });
+        }
+        self.request.messages.push(Message { parts, ..message("user", prompt) });
         let mut text = String::new();
         let result = signals.guard(self.stream(&mut text)).await;
         self.display.iter_mut().try_for_each(Display::end)?;

@@ -9,8 +9,10 @@ mod json;
 use std::io::Read;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
+use drover_chat::Image;
+use drover_chat::limits::MAX_IMAGE_BYTES;
 use drover_proto::MAX_MESSAGE_BYTES;
-use drover_proto::v1::{ChatRequest, Message, ToolNames};
+use drover_proto::v1::{ChatRequest, Message, Part, ToolNames, part};
 
 use crate::args::Run;
 use crate::client::Client;
@@ -23,6 +25,7 @@ use input::Input;
 pub async fn run(args: Run, mut config: Config) -> Result<()> {
     let prompt = args.prompt.as_deref().map(read_prompt).transpose()?;
     let request = request(&args)?;
+    let images = args.image.iter().map(|path| read_image(path)).collect::<Result<_>>()?;
     // Only a private orchestrator reads this config; the service has its own.
     config.tools.write.extend(request.workdir.iter().map(Into::into));
 
@@ -31,7 +34,7 @@ pub async fn run(args: Run, mut config: Config) -> Result<()> {
     let result = async {
         let mut input = Input::new();
         let model = signals.guard(choose::ready_model(&client, args.model.as_deref(), &mut input)).await?;
-        let mut chat = Chat::new(&client, ChatRequest { model, ..request }, input, args.json);
+        let mut chat = Chat::new(&client, ChatRequest { model, ..request }, images, input, args.json);
         match prompt {
             Some(prompt) => chat.answer(prompt, &mut signals).await,
             None => chat.converse(&mut signals).await,
@@ -78,6 +81,18 @@ fn workdir(typed: &std::path::Path) -> Result<String> {
     path.into_os_string()
         .into_string()
         .map_err(|_| anyhow!("the path of --dir is not UTF-8\nhint: rename the folder"))
+}
+
+fn read_image(typed: &std::path::Path) -> Result<Part> {
+    let (path, mut bytes) = (Paths::here()?.resolve(typed)?, Vec::new());
+    let name = path.display();
+    let read = std::fs::File::open(&path)
+        .and_then(|file| file.take(MAX_IMAGE_BYTES as u64 + 1).read_to_end(&mut bytes));
+    let read =
+        read.map_err(|error| anyhow!("cannot read {name}: {error}\nhint: give --image the path of a file"))?;
+    ensure!(read <= MAX_IMAGE_BYTES, "{name} is over {} MiB\nhint: scale it down", MAX_IMAGE_BYTES >> 20);
+    let image = Image::new(bytes).map_err(|error| anyhow!("{name} {error}\nhint: {}", error.hint()))?;
+    Ok(Part { kind: Some(part::Kind::Image(image.bytes().into())) })
 }
 
 fn read_prompt(typed: &str) -> Result<String> {
