@@ -46,6 +46,8 @@ pub struct ModelCard {
     pub context: Option<u32>,
     /// `unloaded`, `loading`, `ready` or `remote`.
     pub state: &'static str,
+    /// Unknown for a provider's model.
+    pub capabilities: Option<Vec<&'static str>>,
 }
 
 /// The input of one assistant turn.

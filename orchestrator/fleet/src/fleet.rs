@@ -154,6 +154,7 @@ impl ModelSource for Fleet {
             name: model.name,
             context: model.context,
             state: model.state,
+            capabilities: Some(model.capabilities),
         };
         models.map(card).collect()
     }

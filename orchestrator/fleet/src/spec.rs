@@ -150,16 +150,18 @@ async fn fingerprint(path: &Path) -> Result<String, Error> {
     crate::blocking(move || drover_shared::fingerprint(&path)).await
 }
 
+pub(crate) fn read_template_file(path: &Path) -> std::io::Result<String> {
+    let metadata = std::fs::metadata(path)?;
+    if !metadata.is_file() || metadata.len() > MAX_TEMPLATE_BYTES {
+        return Err(std::io::Error::other("it must be a file of at most 1 MiB"));
+    }
+    std::fs::read_to_string(path)
+}
+
 async fn read_template(path: Option<&Path>) -> Result<Option<String>, Error> {
     let Some(path) = path else { return Ok(None) };
-    let text = async {
-        let metadata = tokio::fs::metadata(path).await?;
-        if !metadata.is_file() || metadata.len() > MAX_TEMPLATE_BYTES {
-            return Err(std::io::Error::other("it must be a file of at most 1 MiB"));
-        }
-        tokio::fs::read_to_string(path).await
-    };
-    match text.await {
+    let owned = path.to_owned();
+    match crate::blocking(move || read_template_file(&owned)).await? {
         // Jinja itself reads any line ending as a newline.
         Ok(text) => Ok(Some(text.trim_start_matches('\u{feff}').replace("\r\n", "\n"))),
         Err(error) => Err(Error::new(

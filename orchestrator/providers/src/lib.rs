@@ -82,6 +82,7 @@ impl ModelSource for Providers {
             backend: provider.clone(),
             context: None,
             state: "remote",
+            capabilities: None,
         };
         self.0
             .iter()

@@ -13,6 +13,11 @@ const MAX_KEYS: u64 = 8192;
 const MAX_TENSORS: u64 = 1 << 17;
 const MAX_ARRAY: u64 = 1 << 24;
 const MAX_NAME_BYTES: u64 = 512;
+const MAX_TEMPLATE_BYTES: u64 = 1 << 20;
+
+/// Each chat template's name, and its key.
+pub(super) const TEMPLATES: [(&str, &str); 2] =
+    [("default", "tokenizer.chat_template"), ("tool_use", "tokenizer.chat_template.tool_use")];
 const MAX_TENSOR_BYTES: u64 = 1 << 42;
 
 const STRING: u32 = 8;
@@ -31,7 +36,7 @@ pub(crate) struct Tensor {
     pub bytes: u64,
 }
 
-/// Lists and long texts, such as vocabularies and templates, are skipped.
+/// Lists and long texts are skipped, except for [`TEMPLATES`].
 enum Value {
     Number(u64),
     Text(String),
@@ -56,7 +61,9 @@ impl Header {
         let tensors = reader.count("tensors", MAX_TENSORS)?;
         for _ in 0..reader.count("metadata keys", MAX_KEYS)? {
             let key = reader.name()?;
-            self.values.insert(key, reader.value()?);
+            let is_template = TEMPLATES.iter().any(|(_, it)| *it == key);
+            self.values
+                .insert(key, reader.value(if is_template { MAX_TEMPLATE_BYTES } else { MAX_NAME_BYTES })?);
         }
 
         let mut end = 0;
@@ -113,10 +120,10 @@ impl<R: Read + Seek> Reader<R> {
         Ok((Tensor { name, bytes }, self.u64()?))
     }
 
-    fn value(&mut self) -> Result<Value, Problem> {
+    fn value(&mut self, longest_text: u64) -> Result<Value, Problem> {
         match self.u32()? {
             STRING => match self.count("bytes in a string", MAX_HEADER_BYTES)? {
-                length @ ..=MAX_NAME_BYTES => self.text(length).map(Value::Text),
+                length if length <= longest_text => self.text(length).map(Value::Text),
                 length => self.skip(length).map(|()| Value::Skipped),
             },
             ARRAY => self.list(),

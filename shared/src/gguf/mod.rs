@@ -4,6 +4,7 @@ mod header;
 mod types;
 mod weights;
 
+use std::collections::HashMap;
 use std::io::{BufReader, Cursor};
 use std::path::{Path, PathBuf};
 
@@ -80,6 +81,15 @@ pub(crate) fn inspect(path: &Path) -> Result<ModelFiles, FileError> {
         task: weights::task(&model, &architecture),
         architecture,
     })
+}
+
+/// Those of a model or an adapter, by name. None if the file cannot be read.
+pub fn chat_templates(path: &Path) -> HashMap<String, String> {
+    let header = read_header(path).unwrap_or_default();
+    header::TEMPLATES
+        .iter()
+        .filter_map(|&(name, key)| Some((name.into(), header.text(key)?.into())))
+        .collect()
 }
 
 /// False too if the file cannot be read.

@@ -153,3 +153,9 @@ def test_both_sdks_list_the_models(chat):
 
 def test_an_alias_reaches_its_model(messages):
     assert messages.anthropic.messages.create(**messages.body("claude-anything", "Hi")).model == "coder"
+
+
+def test_a_models_capabilities_come_from_its_files(chat):
+    supports = {model.id: model.supports for model in chat.openai.models.list()}
+    assert supports["starter"] == ["completion", "chat", "tools"]
+    assert supports["base-gguf"] == supports["base-safetensors"] == ["completion", "chat"]

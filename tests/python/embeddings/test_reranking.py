@@ -117,6 +117,8 @@ def test_each_kind_of_model_is_sent_to_its_own_route(service, model):
     with pytest.raises(openai.BadRequestError, match="is an embedding model, and not a reranker"):
         rerank(service, "embedder")
     assert worker_of(service, "embedder") is None
+    supports = {it.id: it.supports for it in connect(service).models.list()}
+    assert (supports[model], supports["embedder"]) == (["reranking"], ["embedding"])
 
 
 def test_a_classifier_with_several_labels_is_refused(home, tmp_path):

@@ -182,7 +182,13 @@ impl ModelSource for Catalog {
     }
 
     async fn list(&self) -> Vec<ModelCard> {
-        vec![ModelCard { name: "scripted".into(), backend: "test".into(), context: None, state: "ready" }]
+        vec![ModelCard {
+            name: "scripted".into(),
+            backend: "test".into(),
+            context: None,
+            state: "ready",
+            capabilities: None,
+        }]
     }
 }
 

@@ -69,6 +69,7 @@ fn model(info: ModelInfo) -> v1::Model {
         context: info.context.unwrap_or(0),
         state: info.state.into(),
         aliases: info.aliases,
+        capabilities: info.capabilities.into_iter().map(Into::into).collect(),
         problem: info.problem.unwrap_or_default(),
     }
 }

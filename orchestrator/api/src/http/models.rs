@@ -43,6 +43,8 @@ fn model(card: &ModelCard) -> Value {
         "backend": card.backend,
         "context_length": card.context,
         "state": card.state,
+        // Anthropic's SDKs read `capabilities` as an object of their own features.
+        "supports": card.capabilities,
 
         "object": "model",
         "created": 0,

@@ -139,6 +139,14 @@ impl Template {
         self.format.unwrap_or(ToolFormat::Hermes)
     }
 
+    pub fn takes_tools(&self) -> bool {
+        self.format.is_some()
+    }
+
+    pub fn reasons(&self) -> bool {
+        reasoning::markers(&self.default.source, self.format()).is_some()
+    }
+
     pub fn prepare(&self, conversation: &Conversation) -> Result<Prepared, Error> {
         let Conversation { messages, tool_choice, options, .. } = *conversation;
         let has_rounds = messages.iter().any(|message| !message.tool_calls.is_empty());

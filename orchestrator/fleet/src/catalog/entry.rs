@@ -9,7 +9,7 @@ use drover_shared::Format;
 use parking_lot::Mutex;
 use tokio_util::sync::{CancellationToken, DropGuard};
 
-use super::{Shelf, not_downloaded};
+use super::{Shelf, capabilities, not_downloaded};
 use crate::config::{ModelConfig, Source};
 use crate::spec::{ModelId, Spec, file_error};
 
@@ -51,6 +51,8 @@ pub struct ModelInfo {
     /// `unloaded`, `loading` or `ready`.
     pub state: &'static str,
     pub aliases: Vec<String>,
+    /// Empty until the files are on disk.
+    pub capabilities: Vec<&'static str>,
     pub problem: Option<String>,
 }
 
@@ -130,6 +132,7 @@ impl Entry {
             context: self.config.context.or(files.map(|files| files.trained_context)),
             state: "unloaded",
             aliases: self.config.aliases.clone(),
+            capabilities: files.map(|files| capabilities::of(files, &self.config)).unwrap_or_default(),
             problem: error.map(|error| file_error(error).to_string()),
         }
     }

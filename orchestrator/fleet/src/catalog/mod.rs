@@ -1,5 +1,6 @@
 //! What a model's name means.
 
+mod capabilities;
 mod entry;
 
 use std::collections::{BTreeMap, HashMap};

@@ -1,0 +1,41 @@
+//! What a model can do, as far as its files tell without a worker.
+
+use std::collections::HashMap;
+
+use drover_chat::{Template, TemplateSource};
+use drover_shared::folder::Chat;
+use drover_shared::{Format, ModelFiles, Task, gguf};
+
+use crate::config::ModelConfig;
+use crate::spec::read_template_file;
+
+/// Reads the disk.
+pub(super) fn of(files: &ModelFiles, config: &ModelConfig) -> Vec<&'static str> {
+    match files.task {
+        Task::Embed => vec!["embedding"],
+        Task::Rerank => vec!["reranking"],
+        Task::Generate => {
+            let (templates, tool_format) = (templates(files, config).unwrap_or_default(), config.tool_format);
+            let template =
+                Template::new(TemplateSource { templates, tool_format, ..TemplateSource::default() }).ok();
+            let has = |test: fn(&Template) -> bool| template.as_ref().is_some_and(test);
+            let all = [
+                ("completion", true),
+                ("chat", template.is_some()),
+                ("tools", has(Template::takes_tools)),
+                ("reasoning", has(Template::reasons)),
+            ];
+            all.into_iter().filter_map(|(name, has)| has.then_some(name)).collect()
+        }
+    }
+}
+
+/// The config's, or else an adapter's, or else the model's.
+fn templates(files: &ModelFiles, config: &ModelConfig) -> Option<HashMap<String, String>> {
+    let sources = [files.path.as_path()].into_iter().chain(config.adapter.as_deref());
+    match config.chat_template.as_deref() {
+        Some(path) => Some([("default".into(), read_template_file(path).ok()?)].into()),
+        None if files.format == Format::Gguf => sources.map(gguf::chat_templates).rfind(|it| !it.is_empty()),
+        None => Some(Chat::read(sources).ok()?.templates.into_iter().collect()),
+    }
+}
