@@ -18,7 +18,7 @@ data:
     log_format = "json"
 
     [models.coder]
-    source = "unsloth/Qwen3-4B-Instruct-2507-GGUF:Q4_K_M"
+    source = "unsloth/Qwen3.5-4B-GGUF:Q4_K_M"
     context = 16384
     # So that a pod is ready only once it can answer.
     preload = true

@@ -100,7 +100,10 @@ fn ctrl_c_ends_a_run_and_its_worker() {
 fn without_a_model_it_suggests_one_with_its_size_and_downloads_nothing() {
     let home = Home::default();
     let ran = run(home.drover(&["run", "Hi"]));
-    assert!(ran.code == Some(1) && ran.stderr.contains("Qwen3-4B") && ran.stderr.contains("GB"), "{ran:?}");
+    assert!(
+        ran.code == Some(1) && ran.stderr.contains("drover pull unsloth/Qwen") && ran.stderr.contains("GB"),
+        "{ran:?}"
+    );
     assert!(!home.path(".cache").exists());
 }
 

@@ -2,32 +2,42 @@
 
 use std::io::IsTerminal;
 
-use anyhow::{Result, bail};
-use drover_proto::v1::PullRequest;
+use anyhow::{Result, ensure};
+use drover_proto::v1::{Model, PullRequest};
 use indicatif::DecimalBytes;
 use tonic::Code;
 
 use super::input::Input;
+use super::suggest::{self, Memory};
 use crate::client::{Client, Refusal};
 use crate::commands::{load, pull};
+use crate::orchestrator::workers_dir;
 use crate::terminal;
 
-/// Apache-2.0, good at tool calls for its size, quick without a thinking phase, and at home in 8 GB.
-const SUGGESTED: &str = "unsloth/Qwen3-4B-Instruct-2507-GGUF:Q4_K_M";
-/// For when the hub does not say.
-const SUGGESTED_SIZE: &str = "about 2.5 GB";
+/// Earlier releases offered this one, and then used it without asking.
+const ONCE_SUGGESTED: &str = "unsloth/Qwen3-4B-Instruct-2507-GGUF:Q4_K_M";
 
 /// Downloads and loads the model, and gives the name that requests should use.
-pub async fn ready_model(client: &Client, typed: Option<&str>, input: &mut Input) -> Result<String> {
+pub async fn ready_model(
+    client: &Client,
+    typed: Option<&str>,
+    memory_limit: Option<u64>,
+    input: &mut Input,
+) -> Result<String> {
     let model = match typed {
         Some(typed) => client.model_name(typed).await?,
         None => match client.list().await? {
             listed if !listed.default_model.is_empty() => listed.default_model,
-            listed if listed.models.iter().any(|model| model.name == SUGGESTED) => {
-                terminal::notice(format!("Using {SUGGESTED}."));
-                SUGGESTED.to_owned()
-            }
-            _ => offer(client, input).await?,
+            listed => match earlier_choice(&listed.models) {
+                Some(name) => {
+                    terminal::notice(format!("Using {name}."));
+                    name.to_owned()
+                }
+                None => {
+                    let survey = drover_fleet::survey(&workers_dir()?, memory_limit).await?;
+                    offer(client, &listed.models, Memory::of(&survey), input).await?
+                }
+            },
         },
     };
     match load::make_ready(client, &model).await {
@@ -37,22 +47,38 @@ pub async fn ready_model(client: &Client, typed: Option<&str>, input: &mut Input
     }
 }
 
-async fn offer(client: &Client, input: &mut Input) -> Result<String> {
-    let planned =
-        pull::fetch(client, PullRequest { model: SUGGESTED.into(), dry_run: true, refresh: false }).await;
-    let size = planned.map_or(SUGGESTED_SIZE.to_owned(), |plan| DecimalBytes(plan.total_bytes).to_string());
+fn earlier_choice(models: &[Model]) -> Option<&'static str> {
+    let mut names = suggest::SUGGESTIONS.iter().map(|it| it.name).chain([ONCE_SUGGESTED]);
+    names.find(|name| models.iter().any(|model| model.name == *name))
+}
+
+async fn offer(client: &Client, models: &[Model], memory: Memory, input: &mut Input) -> Result<String> {
+    let is_person = std::io::stdin().is_terminal();
     let remedy =
         "name a model with -m, or set `default_model` in the config; `drover ls` shows those that you have";
-    if !std::io::stdin().is_terminal() {
-        bail!(
-            "no model is named or configured\nhint: `drover pull {SUGGESTED}` downloads a good first one ({size}); or {remedy}"
-        );
+    if let Some(Model { name, size_bytes, .. }) = suggest::on_disk(models, memory) {
+        let shown = terminal::plain(name);
+        ensure!(is_person, "no model is named or configured\nhint: {shown} is on disk; {remedy}");
+        terminal::notice(format!(
+            "No model is named or configured, but {shown} ({}) is on disk.",
+            DecimalBytes(*size_bytes)
+        ));
+        if input.confirm("Use it?", true).await? {
+            return Ok(name.clone());
+        }
     }
-    terminal::notice(format!("No model is named or configured. A good first one is {SUGGESTED} ({size})."));
-    if !input.confirm("Download it?", true).await? {
-        bail!("there is no model to run\nhint: {remedy}");
-    }
-    Ok(SUGGESTED.to_owned())
+    let suggested = suggest::to_download(memory);
+    let name = suggested.name;
+    let planned =
+        pull::fetch(client, PullRequest { model: name.into(), dry_run: true, refresh: false }).await;
+    let size = planned.map_or(suggested.size.to_owned(), |plan| DecimalBytes(plan.total_bytes).to_string());
+    ensure!(
+        is_person,
+        "no model is named or configured\nhint: `drover pull {name}` downloads a good first one ({size}); or {remedy}"
+    );
+    terminal::notice(format!("A good first model for this machine is {name} ({size})."));
+    ensure!(input.confirm("Download it?", true).await?, "there is no model to run\nhint: {remedy}");
+    Ok(name.to_owned())
 }
 
 fn lacks_admin(error: &anyhow::Error) -> bool {

@@ -5,6 +5,7 @@ mod choose;
 mod display;
 mod input;
 mod json;
+mod suggest;
 
 use std::io::Read;
 
@@ -29,11 +30,14 @@ pub async fn run(args: Run, mut config: Config) -> Result<()> {
     // Only a private orchestrator reads this config; the service has its own.
     config.tools.write.extend(request.workdir.iter().map(Into::into));
 
+    let memory_limit = config.fleet.memory_limit;
     let mut signals = Signals::catch()?;
     let client = signals.guard(Client::connect_or_start(config)).await?;
     let result = async {
         let mut input = Input::new();
-        let model = signals.guard(choose::ready_model(&client, args.model.as_deref(), &mut input)).await?;
+        let model = signals
+            .guard(choose::ready_model(&client, args.model.as_deref(), memory_limit, &mut input))
+            .await?;
         let mut chat = Chat::new(&client, ChatRequest { model, ..request }, images, input, args.json);
         match prompt {
             Some(prompt) => chat.answer(prompt, &mut signals).await,
