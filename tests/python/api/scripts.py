@@ -47,7 +47,9 @@ RULES = [
 NOTE = "heron-5120"
 AGENT_RULES = [
     {"contains": NOTE, "reply": f"The note says {NOTE}."},
+    {"contains": "cannot see images", "reply": "I cannot see it."},
     rule("<tool_response>", "Found."),
+    rule("[screenshot]", call("Read", file_path="shot.png")),
     rule("[claude]", f"<think>\nRead it.\n</think>\n\n{call('Read', file_path='note.txt')}"),
     rule("[deferred]", call("ToolSearch", query="select:NotebookEdit", max_results=1)),
     rule("[codex]", f"<think>\nRead it.\n</think>\n\n{call('exec_command', cmd='cat note.txt')}"),

@@ -1,5 +1,6 @@
 """Claude Code and Codex each finish a tool round, with the settings that docs/clients.md gives."""
 
+import base64
 import os
 import re
 import subprocess
@@ -66,6 +67,12 @@ def test_claude_code_reads_a_file(run, prompts):
     assert run("claude", "-p", "[claude] What is in note.txt?") == f"The note says {NOTE}."
     first, second = prompts("coder", "[claude]")
     assert second.startswith(first), "the second turn should find the whole first one in the cache"
+
+
+def test_claude_code_goes_on_after_a_screenshot_that_the_model_cannot_see(run, tmp_path):
+    pixel = "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAYAAAAfFcSJAAAADUlEQVR42mP8z8BQDwAEhQGAhKmMIQAAAABJRU5ErkJggg=="
+    (tmp_path / "project/shot.png").write_bytes(base64.b64decode(pixel))
+    assert run("claude", "-p", "[screenshot] What is in shot.png?") == "I cannot see it."
 
 
 def test_claude_code_loads_a_deferred_tool(run, prompts):
