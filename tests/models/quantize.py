@@ -21,18 +21,29 @@ OVERRIDES: dict[str, Any] = {
 }
 
 
-def quantize(name: str, bits: int, dtype: Any, overrides: dict[str, Any]) -> None:
-    source, folder = HERE / name, HERE / f"{name}-{bits}bit"
+def quantize(name: str, bits: int, dtype: Any, overrides: dict[str, Any], mode: str = "affine") -> None:
+    source, folder = HERE / name, HERE / (f"{name}-{bits}bit" if mode == "affine" else f"{name}-mlx-{mode}")
     shutil.rmtree(folder, ignore_errors=True)
     folder.mkdir()
     for file in ["model.safetensors", "tokenizer.json"]:
         shutil.copy(source / file, folder)
-    shutil.copy(source / "config.old.json", folder / "config.json")
+    old = json.loads((source / "config.old.json").read_text())
+    # mlx-lm knows this model only by the name of the whole checkpoint.
+    if name == "qwen3_5_moe":
+        old = {"model_type": name, "text_config": old}
+    # It ignores this key.
+    old.get("rope_scaling", {}).pop("truncate", None)
+    (folder / "config.json").write_text(json.dumps(old))
 
     model, config = utils.load_model(folder)
     model.set_dtype(dtype)
     model, config = utils.quantize_model(
-        model, config, 32, bits, quant_predicate=lambda path, *_: overrides.get(path.split(".")[-1], True)
+        model,
+        config,
+        16 if mode == "nvfp4" else 32,
+        bits,
+        mode=mode,
+        quant_predicate=lambda path, *_: overrides.get(path.split(".")[-1], True),
     )
     mx.eval(model.parameters())
     utils.save_model(folder, model)
@@ -52,3 +63,9 @@ if __name__ == "__main__":
     quantize("qwen3_moe", 8, mx.float32, {})
     quantize("llama", 8, mx.float16, {})
     quantize("gemma3_text", 4, mx.bfloat16, {})
+    # As it is published for MLX: the experts stay as they are.
+    quantize("gpt_oss-mxfp4", 8, mx.float32, {})
+    quantize("qwen3_5_moe", 4, mx.float32, {}, "mxfp4")
+    quantize("qwen3_5", 8, mx.float32, {}, "mxfp8")
+    # mlx-lm would scale quantized embeddings at BF16.
+    quantize("gemma4-experts", 4, mx.float32, {"embed_tokens": False}, "nvfp4")
