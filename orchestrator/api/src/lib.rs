@@ -8,6 +8,7 @@
 mod door;
 mod grpc;
 mod http;
+mod image_links;
 mod relay;
 mod server;
 mod service;
@@ -17,5 +18,6 @@ mod telemetry;
 pub use door::{Keys, Policy, Web};
 pub use grpc::{connect_in_process, serve_grpc};
 pub use http::serve_http;
+pub use image_links::ImageHosts;
 pub use server::Tls;
 pub use service::{Service, Setup};

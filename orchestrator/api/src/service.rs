@@ -7,6 +7,7 @@ use std::time::Duration;
 use drover_agent::Agent;
 use drover_chat::{Error, Request};
 use drover_fleet::{EmbedRequest, Embeddings, Fleet, Ranking, RerankRequest};
+use futures::{StreamExt, TryFutureExt};
 use parking_lot::RwLock;
 use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
@@ -99,7 +100,14 @@ impl Service {
     pub(crate) fn respond(&self, pass: &Pass, request: Request) -> Events {
         let request = pass.stamp(request);
         let watch = observe(self, &request);
-        relay(watch(self.agent().run(request)), self.0.cutoff.clone())
+        let (policy, agent) = (self.policy(), self.agent());
+        let events = async move { policy.image_hosts.fetch_links(request).await.map(|it| agent.run(it)) };
+        relay(watch(events.try_flatten_stream().boxed()), self.0.cutoff.clone())
+    }
+
+    pub(crate) async fn count_tokens(&self, request: Request) -> Result<u32, Error> {
+        let request = self.policy().image_hosts.fetch_links(request).await?;
+        self.agent().count_tokens(request).await
     }
 
     pub(crate) async fn embed(&self, request: EmbedRequest) -> Result<Embeddings, Error> {

@@ -18,17 +18,24 @@ const ANY_PADDING: GeneralPurpose = GeneralPurpose::new(
     GeneralPurposeConfig::new().with_decode_padding_mode(DecodePaddingMode::Indifferent),
 );
 
+/// Marks an image whose bytes are still its URL.
+const LINK: &str = "text/uri-list";
+
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub struct Image {
     media_type: &'static str,
     bytes: Arc<[u8]>,
+    /// The request's field that it came in. A server tool's has none.
+    field: Option<Arc<str>>,
 }
 
 /// Each message continues a sentence that begins with the image's place.
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 pub enum ImageError {
-    #[error("is a link, and Drover fetches none")]
+    #[error("is a link to a host that Drover may not fetch from")]
     Link,
+    #[error("is a link that could not be fetched: {0}")]
+    Fetch(String),
     #[error("is not valid base64")]
     Encoding,
     #[error("is not a PNG, JPEG, WebP or GIF image")]
@@ -48,7 +55,7 @@ impl Image {
             [b'G', b'I', b'F', b'8', ..] => "image/gif",
             _ => return Err(ImageError::Format),
         };
-        Ok(Self { media_type, bytes: bytes.into() })
+        Ok(Self { media_type, bytes: bytes.into(), field: None })
     }
 
     /// It may be in lines, as the `base64` command writes it.
@@ -57,9 +64,24 @@ impl Image {
         Self::new(ANY_PADDING.decode(joined).map_err(|_| ImageError::Encoding)?)
     }
 
+    /// Any but a `data:` URL gives a [link](Self::link), which the service fetches or refuses before the request runs.
     pub fn from_url(url: &str) -> Result<Self, ImageError> {
-        let rest = url.trim_start().strip_prefix("data:").ok_or(ImageError::Link)?;
-        Self::from_base64(rest.split_once(";base64,").ok_or(ImageError::Encoding)?.1)
+        match url.trim_start().strip_prefix("data:") {
+            Some(rest) => Self::from_base64(rest.split_once(";base64,").ok_or(ImageError::Encoding)?.1),
+            None => Ok(Self { media_type: LINK, bytes: url.as_bytes().into(), field: None }),
+        }
+    }
+
+    pub fn in_field(self, field: &str) -> Self {
+        Self { field: Some(field.into()), ..self }
+    }
+
+    pub fn field(&self) -> Option<&str> {
+        self.field.as_deref()
+    }
+
+    pub fn link(&self) -> Option<&str> {
+        (self.media_type == LINK).then(|| str::from_utf8(&self.bytes).ok())?
     }
 
     pub fn media_type(&self) -> &'static str {
@@ -86,7 +108,8 @@ impl ImageError {
 
     pub fn hint(&self) -> &'static str {
         match self {
-            Self::Link | Self::Encoding => {
+            Self::Link => "send the file itself in base64, or add the host to `image_hosts` under [server]",
+            Self::Fetch(_) | Self::Encoding => {
                 "send the file itself in base64; a URL has the form data:image/png;base64,..."
             }
             Self::Format => "convert it to one of those",
@@ -116,7 +139,7 @@ mod tests {
             ("data:image/png;base64,", Err(ImageError::Format)),
             ("data:image/png;base64,é", Err(ImageError::Encoding)),
             ("data:image/png,%89PNG", Err(ImageError::Encoding)),
-            ("file:///etc/passwd", Err(ImageError::Link)),
+            ("https://example.org/a.png", Ok(LINK)),
         ] {
             assert_eq!(Image::from_url(url).map(|image| image.media_type()), expected, "{url}");
         }

@@ -125,7 +125,7 @@ def test_a_local_model_gets_a_note_for_a_tools_image_and_refuses_a_users(rig, as
     [
         ("data:image/png;base64,PHN2Zy8+", "is not a PNG"),
         ("data:image/png;base64,%%", "is not valid base64"),
-        ("https://example.invalid/a.png", "fetches none"),
+        ("https://example.invalid/a.png", "may not fetch from"),
     ],
 )
 def test_a_bad_image_is_refused_by_its_place(ask, url, words):

@@ -27,6 +27,7 @@ use crate::{Service, Tls};
 pub struct Policy {
     pub keys: Keys,
     pub web: Web,
+    pub image_hosts: crate::ImageHosts,
     pub tls: Option<Tls>,
     pub keyless_metrics: bool,
     pub log_prompts: bool,
@@ -119,6 +120,7 @@ impl Default for Policy {
         Self {
             keys: Keys::default(),
             web: Web::default(),
+            image_hosts: Default::default(),
             tls: None,
             keyless_metrics: false,
             log_prompts: false,

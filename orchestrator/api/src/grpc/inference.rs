@@ -52,7 +52,7 @@ impl Inference for InferenceService {
         call: Request<v1::ChatRequest>,
     ) -> Result<Response<v1::CountTokensResponse>, Status> {
         let (pass, request) = read(call)?;
-        let prompt_tokens = self.0.agent().count_tokens(pass.stamp(request)).await.map_err(status)?;
+        let prompt_tokens = self.0.count_tokens(pass.stamp(request)).await.map_err(status)?;
         Ok(Response::new(v1::CountTokensResponse { prompt_tokens }))
     }
 

@@ -80,7 +80,7 @@ fn part(path: &str, wire: v1::Part) -> Result<Part, Error> {
     match wire.kind {
         Some(v1::part::Kind::Text(text)) => Ok(Part::Text(text)),
         Some(v1::part::Kind::Image(bytes)) => {
-            Image::new(bytes).map(Part::Image).map_err(|error| error.at(path))
+            Image::new(bytes).map(|image| Part::Image(image.in_field(path))).map_err(|error| error.at(path))
         }
         None => Err(invalid(path, "must have `text` or `image`")),
     }

@@ -91,7 +91,7 @@ impl<'a> Field<'a> {
 
     pub fn image(self, read: fn(&str) -> Result<Image, ImageError>) -> Result<Part, Error> {
         let text = self.value.as_str().ok_or_else(|| self.expected("a string"))?;
-        read(text).map(Part::Image).map_err(|error| error.at(&self.path))
+        read(text).map(|image| Part::Image(image.in_field(&self.path))).map_err(|error| error.at(&self.path))
     }
 
     pub fn expected(&self, what: &str) -> Error {

@@ -20,6 +20,7 @@ use tonic::transport::server::TcpIncoming;
 
 pub(crate) use self::connection::converse;
 pub use self::tls::Tls;
+pub(crate) use self::tls::provider;
 use crate::Service;
 use crate::relay::STALL_LIMIT;
 use crate::service::FLUSH;

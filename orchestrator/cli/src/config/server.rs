@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, ensure};
-use drover_api::{Keys, Policy, Tls, Web};
+use drover_api::{ImageHosts, Keys, Policy, Tls, Web};
 use drover_chat::{Error, units};
 use serde::Deserialize;
 
@@ -29,6 +29,7 @@ pub struct ServerConfig {
     pub tls_key: Option<PathBuf>,
     allowed_hosts: Vec<String>,
     allowed_origins: Vec<String>,
+    image_hosts: Vec<String>,
     keyless_metrics: bool,
     max_connections: usize,
     #[serde(deserialize_with = "units::size")]
@@ -67,6 +68,7 @@ impl ServerConfig {
             let message = format!("`max_connections` must be from 1 to {MAX_CONNECTIONS}");
             return Err(Error::invalid("max_connections", message));
         }
+        ImageHosts::new(&self.image_hosts)?;
         Web::new(&self.allowed_hosts, &self.allowed_origins).map(drop)
     }
 
@@ -76,6 +78,7 @@ impl ServerConfig {
         Ok(Policy {
             keys: Keys::new(self.api_keys()?, self.admin_keys()?),
             web: Web::new(&self.allowed_hosts, &self.allowed_origins)?,
+            image_hosts: ImageHosts::new(&self.image_hosts)?,
             tls: self.certificates()?.zip(key).map(|(chain, key)| Tls::new(&chain, &key)).transpose()?,
             keyless_metrics: self.keyless_metrics,
             log_prompts: self.log_prompts,
@@ -135,6 +138,7 @@ impl Default for ServerConfig {
             tls_cert: None,
             tls_key: None,
             allowed_hosts: Vec::new(),
+            image_hosts: Vec::new(),
             allowed_origins: Vec::new(),
             keyless_metrics: false,
             max_connections: 1024,

@@ -30,7 +30,7 @@ pub(super) async fn count_tokens(
 ) -> Result<Json<Value>, Failure> {
     let request = pass.stamp(request::read(&body.root())?);
     let dialect = Reply::new(&body.root())?;
-    let tokens = service.agent().count_tokens(request).await.map_err(|error| respell(&dialect, error))?;
+    let tokens = service.count_tokens(request).await.map_err(|error| respell(&dialect, error))?;
     Ok(Json(json!({"input_tokens": tokens})))
 }
 
