@@ -24,7 +24,7 @@ tree=$stage/$name
 pack_programs() {
     mkdir -p "$tree/bin" "$tree/lib/drover"
     cp "$build"/drover{,-worker-gguf,-worker-safetensors} "$tree/bin"
-    [ "${PORTABLE:-0}" = 0 ] || cp "$build"/lib{ggml,llama}*.so "$tree/lib/drover"
+    [ "${PORTABLE:-0}" = 0 ] || cp "$build"/lib{ggml,llama,mtmd}*.so "$tree/lib/drover"
     if [ $flavor = cuda ]; then
         cp "$build/drover-worker-safetensors-cuda" "$tree/bin"
     else

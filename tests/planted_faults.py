@@ -33,7 +33,7 @@ FAULTS = [
     (
         "a shared page that is not copied",
         "src/fused.rs",
-        ("stage.copy_page(pages)", "stage.copy_page((pages.1, pages.1))"),
+        ("stage.caches.copy_page(pages)", "stage.caches.copy_page((pages.1, pages.1))"),
         ("worker", "conformance::cuda::a_fork"),
     ),
     (

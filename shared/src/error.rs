@@ -99,7 +99,7 @@ impl Problem {
                 );
             }
             Self::Quantization(_) => {
-                "use a GGUF build of the model, such as Q4_K_M, or its unquantized safetensors"
+                "use a GGUF build of the model, such as Q4_K_M, or its FP8 or unquantized safetensors"
             }
             Self::Unsupported(_) => "use a current GGUF build of the model, such as Q4_K_M",
             Self::Architecture(_) => {

@@ -22,6 +22,8 @@ pub struct ModelFiles {
     /// Layers for multi-token prediction.
     pub heads: usize,
     pub task: Task,
+    /// Its own files hold a vision tower that Drover runs. A GGUF model's is in its projector.
+    pub has_tower: bool,
 }
 
 /// What a model is for.
@@ -119,6 +121,7 @@ fn inspect_transformers(path: &Path) -> Result<ModelFiles, FileError> {
         weights: model.sizes(),
         tied_bytes: 0,
         heads: 0,
+        has_tower: model.tower.is_some(),
         task: match &embedding {
             None => Task::Generate,
             Some(embedding) if embedding.classifier.is_some() => Task::Rerank,

@@ -4,6 +4,20 @@ include_guard(GLOBAL)
 # llama-cpp-2 cannot turn this library off, and it takes minutes.
 set(LLAMA_BUILD_COMMON OFF)
 
+# mtmd's helpers decode files, which the runtime does itself. Its models only lay out graphs, so speed is not their job.
+function(drover_trim_mtmd)
+  if(NOT TARGET mtmd)
+    return()
+  endif()
+  get_target_property(folder mtmd SOURCE_DIR)
+  get_target_property(sources mtmd SOURCES)
+  list(FILTER sources EXCLUDE REGEX "^mtmd-helper")
+  set_target_properties(mtmd PROPERTIES SOURCES "${sources}")
+  file(GLOB models ${folder}/models/*.cpp)
+  set_source_files_properties(${models} TARGET_DIRECTORY mtmd PROPERTIES COMPILE_OPTIONS -O0)
+endfunction()
+cmake_language(DEFER CALL drover_trim_mtmd)
+
 # Whether this machine's processor has all of ggml's `features`.
 function(drover_host_has result)
   file(STRINGS /proc/cpuinfo flags REGEX "^(flags|Features)" LIMIT_COUNT 1)

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use drover_chat::{Options, ToolFormat, units};
-use drover_shared::{CacheType, Format};
+use drover_shared::{CacheType, Format, ModelFiles, gguf};
 use serde::de::{self, Deserialize, Deserializer};
 
 use crate::hub::HubName;
@@ -27,6 +27,10 @@ pub struct ModelConfig {
     /// A worker program to run in place of the one beside `drover`.
     pub worker: Option<PathBuf>,
     pub adapter: Option<PathBuf>,
+    /// `false` leaves a model's vision unloaded.
+    pub vision: Option<bool>,
+    /// A GGUF model's vision file. Unset means the one beside it.
+    pub projector: Option<PathBuf>,
     #[serde(default)]
     pub aliases: Vec<String>,
     pub chat_template: Option<PathBuf>,
@@ -105,6 +109,12 @@ impl ModelConfig {
         *other == Self { aliases: other.aliases.clone(), defaults: other.defaults.clone(), ..self.clone() }
     }
 
+    /// The vision file for the GGUF model in `files`. Reads the disk.
+    pub(crate) fn projector_for(&self, files: &ModelFiles) -> Option<PathBuf> {
+        let is_wanted = self.vision != Some(false) && files.format == Format::Gguf && files.task.generates();
+        is_wanted.then(|| self.projector.clone().or_else(|| gguf::projector_beside(&files.path)))?
+    }
+
     /// Gives the key at fault, and what is wrong with it.
     pub fn validate(&self) -> Result<(), (&'static str, String)> {
         for (key, value, range) in [
@@ -121,6 +131,9 @@ impl ModelConfig {
         }
         if self.draft.is_some() && self.speculation == Some(false) {
             return Err(("draft", "has no effect with `speculation = false`; remove one of the two".into()));
+        }
+        if self.projector.is_some() && self.vision == Some(false) {
+            return Err(("projector", "has no effect with `vision = false`; remove one of the two".into()));
         }
         let devices = self.devices.as_deref().unwrap_or_default();
         if devices.iter().enumerate().any(|(at, device)| devices[..at].contains(device)) {
@@ -151,6 +164,7 @@ impl ModelConfig {
             ("flash_attention", self.flash_attention.is_some() && format == Format::Mlx),
             ("cache_type", self.cache_type.is_some()),
             ("gpu_layers", self.gpu_layers.is_some()),
+            ("projector", self.projector.is_some()),
             ("cpu_moe", self.cpu_moe),
             ("tensor_split", self.tensor_split.is_some()),
         ]

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use drover_chat::{Error, ErrorKind};
-use drover_shared::{FileError, Format, Plan, Task};
+use drover_shared::{FileError, Format, Plan, Task, gguf};
 
 use crate::config::ModelConfig;
 use crate::machine::WorkerDevice;
@@ -24,6 +24,7 @@ pub(crate) struct Spec {
     pub format: Format,
     pub path: PathBuf,
     pub draft: Option<PathBuf>,
+    pub projector: Option<PathBuf>,
     pub task: Task,
     /// What its worker says that it would take.
     pub plan: Plan,
@@ -56,12 +57,15 @@ impl Spec {
         workers: &Path,
     ) -> Result<Self, Error> {
         let inspected = crate::blocking({
-            let path = path.clone();
+            let (path, config) = (path.clone(), Arc::clone(config));
             move || {
-                (drover_shared::inspect(&path), draft.map(|draft| (drover_shared::inspect(&draft), draft)))
+                let files = drover_shared::inspect(&path);
+                let projector = files.as_ref().ok().and_then(|files| config.projector_for(files));
+                let projector = projector.map(|path| gguf::check_projector(&path).map(|()| path)).transpose();
+                (files, projector, draft.map(|draft| (drover_shared::inspect(&draft), draft)))
             }
         });
-        let (inspected, draft) = inspected.await?;
+        let (inspected, projector, draft) = inspected.await?;
         // A worker of the user's own may read files that we cannot.
         let is_opaque = |error: &FileError| config.worker.is_some() && !error.is_missing();
         let (found, path, architecture, task, trained_context) = match inspected {
@@ -103,6 +107,13 @@ impl Spec {
             }
             other => other.map(|(_, path)| path),
         };
+        let projector = match projector {
+            Ok(projector) => projector,
+            Err(error) => {
+                let hint = "name the model's `mmproj` file, or remove `projector`".into();
+                return misconfigured(format!("has a `projector` that cannot be read: {error}"), hint);
+            }
+        };
         let program = program::find(workers, format, config.worker.as_deref())?;
         let spec = Self {
             template: read_template(config.chat_template.as_deref()).await?,
@@ -113,6 +124,7 @@ impl Spec {
             format,
             path,
             draft,
+            projector,
             task,
             plan: Plan::default(),
             trained_context,

@@ -3,7 +3,7 @@
 use serde_json::Value;
 
 use super::fields::Fields;
-use super::{Rope, defaults};
+use super::{Quantization, Rope, defaults, quantization};
 use crate::{DEFAULT_CONTEXT, Format, MAX_LAYERS, Problem, read};
 
 /// The text model that a config describes. Whether an engine can run it is for that engine to say.
@@ -12,6 +12,8 @@ pub struct Config {
     /// The `model_type`, such as `llama`.
     pub architecture: String,
     pub format: Format,
+    /// `None` for MLX's modes too, which each weight's shapes tell.
+    pub quantization: Option<Quantization>,
     pub layers: Vec<LayerType>,
     pub width: u32,
     /// This and the next four are zero where the config has no such thing.
@@ -28,6 +30,8 @@ pub struct Config {
     pub tied_embeddings: Option<bool>,
     /// The language model's keys, for what only some families have.
     pub(super) text: Value,
+    /// The whole file, for a vision tower.
+    pub(super) outer: Value,
 }
 
 /// How one layer mixes tokens.
@@ -45,9 +49,9 @@ impl Config {
         let architecture = outer
             .text("model_type")
             .ok_or_else(|| Problem::NotAModel("its config.json has no `model_type`".into()))?;
-        let format = format(outer)?;
+        let (format, quantization) = quantization::read(outer)?;
         // A multimodal checkpoint nests its language model.
-        let text = defaults::filled(outer.get("text_config").unwrap_or(&json), architecture);
+        let text = defaults::filled(outer.get("text_config").unwrap_or(&json), language(architecture, outer));
         let fields = Fields(&text);
 
         let required = |keys: &[&str]| {
@@ -71,7 +75,8 @@ impl Config {
         Ok(Self {
             architecture: architecture.to_owned(),
             format,
-            layers: layer_types(fields, architecture, count, heads)?,
+            quantization,
+            layers: layer_types(fields, language(architecture, outer), count, heads)?,
             width,
             // A few architectures list one width for each layer.
             feed_forward_width: fields.size(&["intermediate_size"]).ok().flatten().unwrap_or(0),
@@ -85,26 +90,24 @@ impl Config {
             activation: activation.unwrap_or("silu").to_owned(),
             tied_embeddings: fields.flag("tie_word_embeddings")?.or(outer.flag("tie_word_embeddings")?),
             text,
+            outer: json.clone(),
         })
+    }
+
+    /// The family of the language model.
+    pub fn language(&self) -> &str {
+        language(&self.architecture, Fields(&self.outer))
     }
 }
 
-fn format(fields: Fields) -> Result<Format, Problem> {
-    if let Some(mlx) = fields.get("quantization").filter(|mlx| mlx.get("bits").is_some()) {
-        // A layer may have settings of its own.
-        let tables = std::iter::once(mlx).chain(mlx.as_object().into_iter().flat_map(|keys| keys.values()));
-        return match tables.filter_map(|table| Fields(table).text("mode")).find(|mode| *mode != "affine") {
-            Some(mode) => Err(Problem::Quantization(format!("MLX's `{mode}` mode"))),
-            None => Ok(Format::Mlx),
-        };
+fn language<'a>(architecture: &'a str, outer: Fields<'a>) -> &'a str {
+    match architecture {
+        // These take any language model.
+        "idefics3" | "smolvlm" => {
+            outer.get("text_config").and_then(|text| Fields(text).text("model_type")).unwrap_or("llama")
+        }
+        _ => architecture.trim_end_matches("_text"),
     }
-    let nested = || fields.get("text_config").and_then(|text| Fields(text).get("quantization_config"));
-    let Some(scheme) = fields.get("quantization_config").or_else(nested).map(Fields) else {
-        return Ok(Format::Safetensors);
-    };
-    let method = scheme.text("quant_method").or(scheme.text("quant_algo")).unwrap_or("an unnamed method");
-    let is_acronym = ["awq", "gptq", "fp8", "mxfp4", "hqq", "exl2", "exl3"].contains(&method);
-    Err(Problem::Quantization(if is_acronym { method.to_uppercase() } else { method.to_owned() }))
 }
 
 fn layer_types(
@@ -123,12 +126,13 @@ fn layer_types(
     // Before `layer_types`, each family said it in its own way.
     let first_sliding = fields.size(&["max_window_layers"])?.unwrap_or(0);
     let period = fields.get("sliding_window_pattern").and_then(Value::as_u64).unwrap_or(match architecture {
-        "gemma2" => 2,
-        "gemma3" | "gemma3_text" => 6,
+        "gemma2" | "gpt_oss" => 2,
+        "gemma3" | "gemma4" | "gemma4_unified" => 6,
         _ => 0,
     });
     let attention_period = fields.size(&["full_attention_interval"])?.unwrap_or(1);
     let kind = |index: u32| match listed.and_then(|kinds| kinds.get(index as usize)?.as_str()) {
+        _ if architecture.starts_with("gemma4") && index + 1 == count => LayerType::Full,
         Some("sliding_attention") => sliding,
         Some("linear_attention" | "mamba" | "conv") => LayerType::Recurrent,
         Some(_) => LayerType::Full,

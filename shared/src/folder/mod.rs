@@ -7,8 +7,10 @@ mod embedding;
 mod family;
 mod fields;
 mod generation;
+mod quantization;
 mod rope;
 mod sizes;
+mod tower;
 mod weights;
 
 use std::path::Path;
@@ -16,9 +18,14 @@ use std::path::Path;
 pub use self::chat::Chat;
 pub use self::config::{Config, LayerType};
 pub use self::embedding::{Classifier, Embedding, Pooling};
-pub use self::family::{ARCHITECTURES, Activation, Block, Experts, Family, FeedForward, Heads, Mixer};
+pub use self::family::{
+    ARCHITECTURES, Activation, Bidirectional, Block, Delta, Experts, Family, FeedForward, Heads, Keys, Mixer,
+    Shared,
+};
 pub use self::generation::Generation;
+pub use self::quantization::Quantization;
 pub use self::rope::{Rope, Scaling};
+pub use self::tower::{PROCESSOR_FILES, Tower, TowerKind};
 pub use self::weights::{Dtype, INDEX, Tensor, Weights, shards_in_index};
 use crate::{FileError, Problem, read};
 
@@ -30,6 +37,7 @@ pub const TOKENIZER: &str = "tokenizer.json";
 pub struct Model {
     pub config: Config,
     pub weights: Weights,
+    pub tower: Option<Tower>,
 }
 
 impl Model {
@@ -49,10 +57,13 @@ impl Model {
             _ => problem.at(folder),
         })?;
         let weights = Weights::open(folder)?;
+        // mlx-lm drops a tower's weights, and keeps its config.
+        let has_tower = weights.tensors.keys().any(|name| sizes::is_vision(name));
+        let tower = if has_tower { Tower::read(folder, &config)? } else { None };
         let tokenizer = folder.join(TOKENIZER);
         match read::open(&tokenizer) {
             Err(error) if error.is_missing() => Err(Problem::Lacks(TOKENIZER).at(folder)),
-            opened => read::check_length(&tokenizer, opened?.1).map(|()| Self { config, weights }),
+            opened => read::check_length(&tokenizer, opened?.1).map(|()| Self { config, weights, tower }),
         }
     }
 }

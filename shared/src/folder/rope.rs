@@ -11,6 +11,8 @@ pub struct Rope {
     /// The share of each head that rotates.
     pub fraction: f64,
     pub scaling: Scaling,
+    /// Under interleaved M-RoPE, how many pairs turn with an image's rows, and how many with its columns.
+    pub spatial_pairs: [usize; 2],
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -40,11 +42,26 @@ pub enum Scaling {
         original_context: f64,
         magnitude: f64,
     },
+    /// Gemma 4's: only the fastest `share` of the pairs turn.
+    Proportional {
+        share: f64,
+        factor: f64,
+    },
     /// A type that we cannot compute, by its name.
     Other(String),
 }
 
 impl Rope {
+    pub fn plain(theta: f64) -> Self {
+        Self { theta, fraction: 1.0, scaling: Scaling::None, spatial_pairs: [0; 2] }
+    }
+
+    /// Which of a token's positions a pair turns with: 0 for time, 1 for the row and 2 for the column.
+    pub fn axis(&self, pair: usize) -> usize {
+        let axis = pair % 3;
+        if axis > 0 && pair / 3 < self.spatial_pairs[axis - 1] { axis } else { 0 }
+    }
+
     /// How many of a head's numbers rotate.
     pub fn rotated(&self, head_width: usize) -> usize {
         (head_width as f64 * self.fraction) as usize
@@ -81,6 +98,10 @@ impl Rope {
                     let divisors = if context as f64 > original_context { long } else { short };
                     plain / divisors.get(pair as usize).ok_or("longrope")?
                 }
+                Scaling::Proportional { share, factor } if pair < (share * width / 2.0).floor() => {
+                    plain / factor
+                }
+                Scaling::Proportional { .. } => 0.0,
                 Scaling::Other(ref name) => return Err(name.as_str()),
             })
         };
@@ -110,14 +131,11 @@ impl Rope {
         Self::from_table(table, config, context)
     }
 
-    /// Gemma 3's sliding layers, which the model's main scaling does not reach.
+    /// Gemma's sliding layers, which the model's main scaling does not reach.
     pub(super) fn parse_sliding(config: Fields, context: u32) -> Result<Self, Problem> {
         match config.get("rope_parameters").and_then(|tables| Fields(tables).get("sliding_attention")) {
             Some(table) => Self::from_table(Fields(table), Fields(table), context),
-            None => {
-                let theta = config.positive(&["rope_local_base_freq"])?.unwrap_or(10_000.0);
-                Ok(Self { theta, fraction: 1.0, scaling: Scaling::None })
-            }
+            None => Ok(Self::plain(config.positive(&["rope_local_base_freq"])?.unwrap_or(10_000.0))),
         }
     }
 
@@ -132,10 +150,15 @@ impl Rope {
             || anywhere("factor")?.ok_or(Problem::BadConfig("its RoPE scaling has no `factor`".into()));
         let original_context = or("original_max_position_embeddings", context.into())?;
 
+        let mut fraction = or("partial_rotary_factor", 1.0)?;
         let scaling = match table.text("rope_type").or(table.text("type")).unwrap_or("default") {
             // Dynamic scaling changes nothing within the stated context.
             "default" | "dynamic" => Scaling::None,
             "linear" => Scaling::Linear { factor: factor()? },
+            "proportional" => Scaling::Proportional {
+                share: std::mem::replace(&mut fraction, 1.0),
+                factor: or("factor", 1.0)?,
+            },
             "llama3" => Scaling::Llama3 {
                 factor: factor()?,
                 low: or("low_freq_factor", 1.0)?,
@@ -166,7 +189,10 @@ impl Rope {
             }
             other => Scaling::Other(other.to_owned()),
         };
-        Ok(Self { theta: or("rope_theta", 10_000.0)?, fraction: or("partial_rotary_factor", 1.0)?, scaling })
+        let sections = [table, newer, config].into_iter().find_map(|it| it.get("mrope_section"));
+        let spatial_pairs =
+            [1, 2].map(|axis| sections.and_then(|it| it[axis].as_u64()).unwrap_or(0) as usize);
+        Ok(Self { theta: or("rope_theta", 10_000.0)?, fraction, scaling, spatial_pairs })
     }
 }
 

@@ -39,7 +39,49 @@ pub enum Dtype {
     F32,
     F16,
     Bf16,
+    /// FP8.
+    E4m3,
+    /// A power of two, or packed numbers.
+    U8,
+    /// Packed numbers.
+    U32,
     Other(String),
+}
+
+impl Dtype {
+    pub fn bytes(&self) -> Option<usize> {
+        match self {
+            Self::F32 | Self::U32 => Some(4),
+            Self::F16 | Self::Bf16 => Some(2),
+            Self::E4m3 | Self::U8 => Some(1),
+            Self::Other(_) => None,
+        }
+    }
+
+    pub fn is_float(&self) -> bool {
+        matches!(self, Self::F32 | Self::F16 | Self::Bf16)
+    }
+
+    /// As a file spells it.
+    pub fn name(&self) -> &str {
+        match self {
+            Self::F32 => "F32",
+            Self::F16 => "F16",
+            Self::Bf16 => "BF16",
+            Self::E4m3 => "F8_E4M3",
+            Self::U8 => "U8",
+            Self::U32 => "U32",
+            Self::Other(name) => name,
+        }
+    }
+
+    fn named(name: String) -> Self {
+        let known = [Self::F32, Self::F16, Self::Bf16, Self::E4m3, Self::U8, Self::U32];
+        match name.as_str() {
+            "F8_E8M0" => Self::U8,
+            _ => known.into_iter().find(|it| it.name() == name).unwrap_or(Self::Other(name)),
+        }
+    }
 }
 
 impl Weights {
@@ -141,14 +183,9 @@ fn locate(entry: &RawValue, start: u64, file: &Arc<Path>) -> Result<Tensor, Stri
     let Entry { dtype, shape, data_offsets: (from, to) } =
         serde_json::from_str(entry.get()).map_err(|error| error.to_string())?;
     let bytes = to.checked_sub(from).ok_or("it ends before it begins")?;
-    let (dtype, width) = match dtype.as_str() {
-        "F32" => (Dtype::F32, Some(4)),
-        "F16" => (Dtype::F16, Some(2)),
-        "BF16" => (Dtype::Bf16, Some(2)),
-        _ => (Dtype::Other(dtype), None),
-    };
+    let dtype = Dtype::named(dtype);
     let values = product(shape.iter().map(|&size| size as u64));
-    if width.is_some_and(|width| product([values, width]) != bytes) {
+    if dtype.bytes().is_some_and(|width| product([values, width as u64]) != bytes) {
         return Err(format!("its shape {shape:?} does not fit its {bytes} bytes"));
     }
     Ok(Tensor { file: Arc::clone(file), offset: sum([start, from]), bytes, dtype, shape })

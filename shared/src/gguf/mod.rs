@@ -1,6 +1,7 @@
 //! GGUF files: their headers, shards and weights.
 
 mod header;
+mod projector;
 mod types;
 mod weights;
 
@@ -9,6 +10,7 @@ use std::io::{BufReader, Cursor};
 use std::path::{Path, PathBuf};
 
 pub(crate) use self::header::Header;
+pub use self::projector::{check_projector, choose_projector, projector_beside};
 use crate::{DEFAULT_CONTEXT, FileError, Format, ModelFiles, Problem, Shard, read};
 
 pub(crate) const MAGIC: &[u8] = b"GGUF";
@@ -79,6 +81,7 @@ pub(crate) fn inspect(path: &Path) -> Result<ModelFiles, FileError> {
         tied_bytes: weights::tied_bytes(&model),
         heads: weights::heads(&model),
         task: weights::task(&model, &architecture),
+        has_tower: false,
         architecture,
     })
 }

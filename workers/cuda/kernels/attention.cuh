@@ -15,6 +15,7 @@ struct alignas(16) AttentionTile {
   int table;        // Where the sequence's pages start in `page_tables`.
   int split, splits;
   int partial;  // This split's first row of `partials`.
+  int ahead;    // In a bidirectional step, the keys before this are seen from earlier tokens too. Otherwise zero.
 };
 
 struct Attention {
@@ -26,6 +27,8 @@ struct Attention {
   const float* sinks;    // [head], optional. A sink is one more key, with this score and a value of zero.
   const AttentionTile* tiles;
   const int* page_tables;
+  int table_stride;  // From one page of a sequence to the next.
+  int row_heads;     // Of a token in `qkv`.
   int heads, key_heads, head_width;
   int window;  // The keys that a token sees, its own included.
   float scale;
@@ -49,11 +52,11 @@ INLINE void attend(const Attention& p) {
   auto head_of = [&](int row) { return key_head * group + row % group; };
   auto query_of = [&](int row) {
     size_t token = tile.first_token + row / group;
-    return p.qkv + (token * (p.heads + 2 * p.key_heads) + head_of(row)) * p.head_width;
+    return p.qkv + (token * p.row_heads + head_of(row)) * p.head_width;
   };
 
   // Some row sees each key from `first_key` up to `end_key`. This split takes its share of their blocks.
-  const int first_key = max(0, tile.position + 1 - p.window), end_key = tile.position + tile.tokens;
+  const int first_key = max(0, tile.position + 1 - p.window), end_key = max(tile.position + tile.tokens, tile.ahead);
   const int blocks = (end_key + KEYS - 1) / KEYS - first_key / KEYS;
   const int first_block = first_key / KEYS + blocks * tile.split / tile.splits;
   const int end_block = first_key / KEYS + blocks * (tile.split + 1) / tile.splits;
@@ -64,7 +67,7 @@ INLINE void attend(const Attention& p) {
   auto fetch = [&](int block) {
     const int key = block * KEYS + warp * (KEYS / 4);
     const bool is_seen = key < end_key && key + KEYS / 4 > first_key;
-    const int page = is_seen ? p.page_tables[tile.table + key / PAGE] : 0;
+    const int page = is_seen ? p.page_tables[(tile.table + key / PAGE) * p.table_stride] : 0;
     const bf16* keys = p.cache + cache_offset(page, false, key_head, key % PAGE, p.key_heads, p.head_width);
     const bf16* values = keys + p.key_heads * PAGE * p.head_width;
     bf16* to = dynamic_shared() + block % 2 * 2 * BLOCK + warp * (KEYS / 4) * STRIDE;
@@ -146,8 +149,8 @@ INLINE void attend(const Attention& p) {
     if ((block + 1) * KEYS > tile.position + 1 || block * KEYS < end_key - p.window) {
       UNROLL for (int j = 0; j < KEYS / 8; j++) {
         UNROLL for (int e = 0; e < 4; e++) {
-          const int age = position[e / 2] - (block * KEYS + j * 8 + pair + e % 2);
-          if (age < 0 || age >= p.window) scores[j][e] = -INFINITY;
+          const int key = block * KEYS + j * 8 + pair + e % 2, age = position[e / 2] - key;
+          if ((age < 0 && key >= tile.ahead) || age >= p.window) scores[j][e] = -INFINITY;
         }
       }
     }

@@ -32,12 +32,17 @@ INLINE void store8(bf16* to, const float (&x)[8]) {
   *(uint4*)to = uint4{pack(x[0], x[1]), pack(x[2], x[3]), pack(x[4], x[5]), pack(x[6], x[7])};
 }
 
-enum Activation : int { NO_ACTIVATION, SILU, GELU };
+enum Activation : int { NO_ACTIVATION, SILU, GELU, SIGMOID, CLAMPED_SWIGLU };
+
+INLINE float sigmoid(float x) { return 1 / (1 + fast_exp2(-x * LOG2E)); }
 
 // GELU's tanh approximation is also x times a sigmoid, since (1 + tanh(y)) / 2 is the sigmoid of 2y.
-INLINE float activate(Activation activation, float x) {
-  float logit = activation == GELU ? 1.59576912f * (x + 0.044715f * x * x * x) : x;
-  return x / (1 + fast_exp2(-logit * LOG2E));
+INLINE float gated(Activation activation, float gate, float up) {
+  float logit = gate;
+  if (activation == GELU) logit = 1.59576912f * (gate + 0.044715f * gate * gate * gate);
+  if (activation == SIGMOID) gate = 1;
+  if (activation == CLAMPED_SWIGLU) gate = fminf(gate, 7), logit = 1.702f * gate, up = fminf(fmaxf(up, -7), 7) + 1;
+  return gate * sigmoid(logit) * up;
 }
 
 enum Reduction { SUM, MAX };

@@ -4,14 +4,18 @@
 // ups, so that one thread ends up with both. Without, it is 16 outputs.
 #pragma once
 #include "routing.cuh"
+#include "weights.cuh"
 
 struct ExpertProduct {
-  bf16* out;            // [choice][outputs]
+  bf16* out;            // [choice][out_stride]
   const bf16* in;       // [choice / choices_per_input][inputs]
-  const bf16* weights;  // [expert][outputs][inputs], or with an activation [expert][gate, up][outputs][inputs]
+  Weights weights;      // [expert][outputs][inputs], or with an activation [expert][gate, up][outputs][inputs]
+  const float* biases;  // One for each row of those, optional.
+  // Without these two, `expert_product_few` takes `rows` rows through one matrix, as a dense layer does.
   const int* order;
   const ExpertTile* tiles;
-  int inputs, outputs, choices_per_input;
+  int rows;
+  int inputs, outputs, out_stride, choices_per_input;
   Activation activation;
 };
 
@@ -20,25 +24,33 @@ INLINE int output_of(const ExpertProduct& p, int band, int row) {
 }
 
 // A row past the last output reads the last one, and its result is dropped.
-INLINE const bf16* weight_row(const ExpertProduct& p, int expert, int band, int row) {
-  const size_t matrix = p.activation ? expert * 2 + row / 8 : expert;
-  return p.weights + (matrix * p.outputs + min(output_of(p, band, row), p.outputs - 1)) * p.inputs;
+INLINE int weight_row(const ExpertProduct& p, int expert, int band, int row) {
+  return (p.activation ? expert * 2 + row / 8 : expert) * p.outputs + min(output_of(p, band, row), p.outputs - 1);
+}
+
+INLINE float bias_of(const ExpertProduct& p, int expert, int band, int row) {
+  return p.biases ? p.biases[weight_row(p, expert, band, row)] : 0;
+}
+
+INLINE size_t choice_of(const ExpertProduct& p, const ExpertTile& tile, int row) {
+  const int place = tile.first + min(row, tile.rows - 1);
+  return p.order ? p.order[place] : place;
 }
 
 INLINE const bf16* input_row(const ExpertProduct& p, const ExpertTile& tile, int row) {
-  return p.in + (size_t)(p.order[tile.first + min(row, tile.rows - 1)] / p.choices_per_input) * p.inputs;
+  return p.in + (size_t)((int)choice_of(p, tile, row) / p.choices_per_input) * p.inputs;
 }
 
 // For decoding, where reading the weights is all the cost. They go from memory straight into the tensor cores: a sum
 // does not depend on the order of its terms, so a lane loads any 16 bytes, as long as it loads the same of the input.
 // The four warps share the sum. Grid: (bands, tiles of 8 rows).
-KERNEL(expert_product_few, ExpertProduct, 128, 4) {
-  __shared__ float4 shares[4][32];
-  const ExpertTile tile = p.tiles[blockIdx.y];
+template <Format FORMAT>
+INLINE void multiply_few(const ExpertProduct& p, float4 (&shares)[4][32]) {
+  const int first = blockIdx.y * 8;
+  const ExpertTile tile = p.tiles ? p.tiles[blockIdx.y] : ExpertTile{0, first, min(8, p.rows - first)};
   if (tile.rows == 0) return;
   const int warp = threadIdx.x / 32, lane = threadIdx.x % 32, band = blockIdx.x;
-  const bf16* low = weight_row(p, tile.expert, band, lane / 4);
-  const bf16* high = weight_row(p, tile.expert, band, lane / 4 + 8);
+  const int low = weight_row(p, tile.expert, band, lane / 4), high = weight_row(p, tile.expert, band, lane / 4 + 8);
   const bf16* in = input_row(p, tile, lane / 4);
 
   float d[4] = {};
@@ -47,7 +59,8 @@ KERNEL(expert_product_few, ExpertProduct, 128, 4) {
     UNROLL for (int i = 0; i < 4; i++) {
       const int at = start + i * 32 + lane % 4 * 8;
       if (at >= p.inputs) continue;
-      a[i] = *(const uint4*)(low + at), b[i] = *(const uint4*)(high + at), x[i] = *(const uint4*)(in + at);
+      a[i] = load_weights<FORMAT>(p.weights, low, p.inputs, at), b[i] = load_weights<FORMAT>(p.weights, high, p.inputs, at);
+      x[i] = *(const uint4*)(in + at);
     }
     UNROLL for (int i = 0; i < 4; i++) {
       const uint32_t first[4] = {a[i].x, b[i].x, a[i].y, b[i].y}, second[4] = {a[i].z, b[i].z, a[i].w, b[i].w};
@@ -65,15 +78,25 @@ KERNEL(expert_product_few, ExpertProduct, 128, 4) {
   UNROLL for (int e = 0; e < 2; e++) {
     const int row = lane % 4 * 2 + e, output = output_of(p, band, lane / 4);
     if (row >= tile.rows) continue;
-    bf16* to = p.out + (size_t)p.order[tile.first + row] * p.outputs + output;
-    to[0] = narrow(p.activation ? activate(p.activation, d[e]) * d[2 + e] : d[e]);
-    if (!p.activation && output + 8 < p.outputs) to[8] = narrow(d[2 + e]);
+    bf16* to = p.out + choice_of(p, tile, row) * p.out_stride + output;
+    const float upper = d[e] + bias_of(p, tile.expert, band, lane / 4);
+    const float lower = d[2 + e] + bias_of(p, tile.expert, band, lane / 4 + 8);
+    if (output < p.outputs) to[0] = narrow(p.activation ? gated(p.activation, upper, lower) : upper);
+    if (!p.activation && output + 8 < p.outputs) to[8] = narrow(lower);
   }
+}
+
+KERNEL(expert_product_few, ExpertProduct, 128, 4) {
+  __shared__ float4 shares[4][32];
+  if (p.weights.format == BF16) multiply_few<BF16>(p, shares);
+  if (p.weights.format == FP8) multiply_few<FP8>(p, shares);
+  if (p.weights.format == MXFP4) multiply_few<MXFP4>(p, shares);
 }
 
 // For prompts. A block multiplies 64 rows by 8 bands, through three stages of shared memory, and each warp a quarter
 // of that. Grid: (bands / 8, tiles of 64 rows). Shared memory: 45 KiB.
-KERNEL(expert_product_many, ExpertProduct, 128, 3) {
+template <Format FORMAT>
+INLINE void multiply_many(const ExpertProduct& p) {
   constexpr int DEPTH = 32, STRIDE = DEPTH + 8, STAGES = 3, STAGE = (64 + 128) * STRIDE;
   const ExpertTile tile = p.tiles[blockIdx.y];
   if (tile.rows == 0) return;
@@ -81,10 +104,10 @@ KERNEL(expert_product_many, ExpertProduct, 128, 3) {
 
   // A stage has the input's rows and then the weights'. A thread fetches 16 bytes of every 32nd.
   const int own_row = threadIdx.x / 4, own_column = threadIdx.x % 4 * 8;
-  const bf16* sources[6];
-  UNROLL for (int i = 0; i < 6; i++) {
-    const int row = i * 32 + own_row, band = blockIdx.x * 8 + (row - 64) / 16;
-    sources[i] = i < 2 ? input_row(p, tile, row) : weight_row(p, tile.expert, band, row % 16);
+  const bf16* in_rows[2] = {input_row(p, tile, own_row), input_row(p, tile, 32 + own_row)};
+  int weight_rows[4];
+  UNROLL for (int i = 0; i < 4; i++) {
+    weight_rows[i] = weight_row(p, tile.expert, blockIdx.x * 8 + i * 2 + own_row / 16, own_row % 16);
   }
   const int steps = (p.inputs + DEPTH - 1) / DEPTH;
   // Always commits a group, so that the count in `copy_wait` holds to the end.
@@ -92,7 +115,16 @@ KERNEL(expert_product_many, ExpertProduct, 128, 3) {
     if (step < steps) {
       const int column = step * DEPTH + own_column;
       bf16* to = dynamic_shared() + step % STAGES * STAGE + own_row * STRIDE + own_column;
-      UNROLL for (int i = 0; i < 6; i++) copy_async(to + i * 32 * STRIDE, sources[i] + column, column < p.inputs);
+      const bool valid = column < p.inputs;
+      UNROLL for (int i = 0; i < 2; i++) copy_async(to + i * 32 * STRIDE, in_rows[i] + column, valid);
+      UNROLL for (int i = 0; i < 4; i++) {
+        bf16* place = to + (2 + i) * 32 * STRIDE;
+        if constexpr (FORMAT == BF16) {
+          copy_async(place, (const bf16*)p.weights.numbers + (size_t)weight_rows[i] * p.inputs + column, valid);
+        } else {
+          *(uint4*)place = valid ? load_weights<FORMAT>(p.weights, weight_rows[i], p.inputs, column) : uint4{};
+        }
+      }
     }
     copy_commit();
   };
@@ -124,18 +156,27 @@ KERNEL(expert_product_many, ExpertProduct, 128, 3) {
   UNROLL for (int part = 0; part < 4; part++) {
     const int row = first_row + part * 8 + lane / 4, e = part % 2 * 2;
     if (row >= tile.rows) continue;
-    bf16* to = p.out + (size_t)p.order[tile.first + row] * p.outputs;
+    bf16* to = p.out + choice_of(p, tile, row) * p.out_stride;
     UNROLL for (int j = 0; j < 4; j++) {
-      const int output = output_of(p, blockIdx.x * 8 + first_band + j, lane % 4 * 2);
+      const int band = blockIdx.x * 8 + first_band + j, output = output_of(p, band, lane % 4 * 2);
       if (output >= p.outputs) continue;
-      const float *low = d[part / 2][2 * j] + e, *high = d[part / 2][2 * j + 1] + e;
+      float low[2], high[2];
+      UNROLL for (int i = 0; i < 2; i++) {
+        low[i] = d[part / 2][2 * j][e + i] + bias_of(p, tile.expert, band, lane % 4 * 2 + i);
+        high[i] = d[part / 2][2 * j + 1][e + i] + bias_of(p, tile.expert, band, lane % 4 * 2 + i + 8);
+      }
       if (p.activation) {
-        const float gates[2] = {activate(p.activation, low[0]), activate(p.activation, low[1])};
-        *(uint32_t*)(to + output) = pack(gates[0] * high[0], gates[1] * high[1]);
+        *(uint32_t*)(to + output) = pack(gated(p.activation, low[0], high[0]), gated(p.activation, low[1], high[1]));
       } else {
         *(uint32_t*)(to + output) = pack(low[0], low[1]);
         if (output + 8 < p.outputs) *(uint32_t*)(to + output + 8) = pack(high[0], high[1]);
       }
     }
   }
+}
+
+KERNEL(expert_product_many, ExpertProduct, 128, 3) {
+  if (p.weights.format == BF16) multiply_many<BF16>(p);
+  if (p.weights.format == FP8) multiply_many<FP8>(p);
+  if (p.weights.format == MXFP4) multiply_many<MXFP4>(p);
 }

@@ -11,7 +11,9 @@
 
 #include "attention.cuh"
 #include "candidates.cuh"
+#include "delta.cuh"
 #include "experts.cuh"
 #include "rope.cuh"
 #include "routing.cuh"
 #include "rows.cuh"
+#include "weights.cuh"

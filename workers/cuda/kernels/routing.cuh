@@ -8,6 +8,7 @@ struct Route {
   float* weights;
   const float* logits;  // [token][stride]
   const int* slots;     // Negative for padding.
+  const float *biases, *scales;  // [expert], optional. Of its logit, and of its weight.
   int stride, experts, chosen;
   int normalized;  // The softmax is over the chosen alone.
 };
@@ -22,12 +23,17 @@ KERNEL(route, Route, MAX_EXPERTS, 1) {
     return;
   }
   // fmaxf drops NaN, so that every rank is taken whatever the input.
-  const float logit = expert < p.experts ? fmaxf(p.logits[(size_t)blockIdx.x * p.stride + expert], LOWEST) : -INFINITY;
+  float logit = -INFINITY;
+  if (expert < p.experts) {
+    logit = fmaxf(p.logits[(size_t)blockIdx.x * p.stride + expert] + (p.biases ? p.biases[expert] : 0), LOWEST);
+  }
   logits[expert] = logit;
   const float weight = fast_exp2((logit - block_reduce<MAX>(logit)) * LOG2E);
   const int rank = rank_among(logits, p.experts);
   const float total = block_reduce<SUM>(rank < p.chosen || !p.normalized ? weight : 0);
-  if (rank < p.chosen) p.choices[first + rank] = expert, p.weights[first + rank] = weight / total;
+  if (rank >= p.chosen) return;
+  p.choices[first + rank] = expert;
+  p.weights[first + rank] = weight / total * (p.scales ? p.scales[expert] : 1);
 }
 
 // Some of the choices that fell on one expert.

@@ -54,8 +54,46 @@ KERNEL(gate, Gate, 256, 1) {
   float gates[8], ups[8];
   load8(gates, p.gate_up + 2 * row + column);
   load8(ups, p.gate_up + 2 * row + p.width + column);
-  UNROLL for (int i = 0; i < 8; i++) ups[i] *= activate(p.activation, gates[i]);
+  UNROLL for (int i = 0; i < 8; i++) ups[i] = gated(p.activation, gates[i], ups[i]);
   store8(p.out + row + column, ups);
+}
+
+struct Multiply {
+  bf16* out;  // [row][width]. It may be `rows`.
+  const bf16* rows;
+  const bf16* gates;  // Optional.
+  int stride, gate_stride, width;
+  int has_one_gate;  // For the whole row.
+  Activation activation;
+  float scale;
+};
+
+// out = rows * scale * activation(gates)
+KERNEL(multiply, Multiply, 256, 1) {
+  int column = own_column();
+  if (column >= p.width) return;
+  float x[8], gates[8];
+  load8(x, p.rows + (size_t)blockIdx.x * p.stride + column);
+  if (p.gates) {
+    load8(gates, p.gates + (size_t)blockIdx.x * p.gate_stride + (p.has_one_gate ? 0 : column));
+    UNROLL for (int i = 0; i < 8; i++) x[i] = gated(p.activation, p.has_one_gate ? gates[0] : gates[i], x[i]);
+  }
+  UNROLL for (int i = 0; i < 8; i++) x[i] *= p.scale;
+  store8(p.out + (size_t)blockIdx.x * p.width + column, x);
+}
+
+struct CapLogits {
+  float* logits;
+  int width;
+  float cap;
+};
+
+// x = cap * tanh(x / cap)
+KERNEL(cap_logits, CapLogits, 256, 1) {
+  int column = own_column();
+  if (column >= p.width) return;
+  float* own = p.logits + (size_t)blockIdx.x * p.width + column;
+  UNROLL for (int i = 0; i < 8; i++) own[i] = p.cap * tanhf(own[i] / p.cap);
 }
 
 struct AddNorm {

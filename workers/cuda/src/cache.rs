@@ -1,17 +1,17 @@
-//! One GPU's keys and values: for each of its layers, the pages that the runtime allocates.
+//! One GPU's keys and values: the pages of the layers that keep every token, or of those that keep a window.
 
 use std::collections::BTreeMap;
 use std::rc::Rc;
 
-use drover_decoder::Stage;
 use drover_runtime::{BLOCK_TOKENS, Page};
+use drover_shared::folder::Heads;
 
 use crate::driver::{Address, Buffer, Gpu, Pinned};
 use crate::kernels::PAGE_TOKENS;
-use crate::weights::Cuda;
 use crate::{EngineError, Result};
 
 const PURPOSE: &str = "a layer's cache";
+const BLOCK_PAGES: usize = BLOCK_TOKENS / PAGE_TOKENS;
 
 pub struct PagedCache {
     gpu: Rc<Gpu>,
@@ -23,16 +23,13 @@ pub struct PagedCache {
 }
 
 impl PagedCache {
-    pub fn new(gpu: Rc<Gpu>, stage: &Stage<Cuda>, pages: usize) -> Result<Self> {
+    pub fn new(gpu: Rc<Gpu>, heads: impl Iterator<Item = (usize, Heads)>, pages: usize) -> Result<Self> {
         let mut layers = BTreeMap::new();
-        for attention in stage.attention() {
-            let page_bytes = 2 * attention.heads.keys * PAGE_TOKENS * attention.heads.width * 2;
-            layers.insert(
-                attention.layer,
-                (Buffer::new(gpu.context, pages * page_bytes, PURPOSE)?, page_bytes),
-            );
+        for (layer, heads) in heads {
+            let page_bytes = 2 * heads.keys * PAGE_TOKENS * heads.width * 2;
+            layers.insert(layer, (Buffer::new(gpu.context, pages * page_bytes, PURPOSE)?, page_bytes));
         }
-        let block_bytes = BLOCK_TOKENS / PAGE_TOKENS * layers.values().map(|(_, bytes)| bytes).sum::<usize>();
+        let block_bytes = BLOCK_PAGES * layers.values().map(|(_, bytes)| bytes).sum::<usize>();
         let (block, on_host) =
             (Buffer::new(gpu.context, block_bytes, PURPOSE)?, Pinned::zeroed(gpu.context, block_bytes)?);
         Ok(Self { gpu, layers, block, on_host })
@@ -53,8 +50,19 @@ impl PagedCache {
         self.places(pages).map(|(_, bytes)| bytes).sum()
     }
 
-    /// Appends the pages of a block to `saved`.
+    /// Appends the pages to `saved`.
     pub fn save(&mut self, pages: &[Page], saved: &mut Vec<u8>) -> Result<()> {
+        pages.chunks(BLOCK_PAGES).try_for_each(|pages| self.save_block(pages, saved))
+    }
+
+    /// Takes the pages off the start of `saved`.
+    pub fn restore(&mut self, pages: &[Page], saved: &mut &[u8]) -> Result<()> {
+        pages.chunks(BLOCK_PAGES).try_for_each(|pages| {
+            self.restore_block(pages, saved.split_off(..self.bytes(pages)).ok_or_else(wrong_size)?)
+        })
+    }
+
+    fn save_block(&mut self, pages: &[Page], saved: &mut Vec<u8>) -> Result<()> {
         let mut size = 0;
         for (page, bytes) in self.places(pages) {
             self.gpu.copy(self.block.address() + size as u64, page, bytes)?;
@@ -67,7 +75,7 @@ impl PagedCache {
         Ok(())
     }
 
-    pub fn restore(&mut self, pages: &[Page], saved: &[u8]) -> Result<()> {
+    fn restore_block(&mut self, pages: &[Page], saved: &[u8]) -> Result<()> {
         if saved.is_empty() {
             return Ok(());
         }

@@ -2,20 +2,20 @@
 
 use std::rc::Rc;
 
-use drover_decoder::Decoder;
-use drover_folder::WeightSource;
-use drover_runtime::{Batch, Candidates, Forks, Limits, Mask, Page};
-use drover_shared::folder::{Family, FeedForward, Heads};
+use drover_decoder::{Decoder, Stage};
+use drover_folder::{Kept, WeightSource};
+use drover_runtime::{Batch, Candidates, Forks, Limits, Mask};
+use drover_shared::folder::{Family, FeedForward, Heads, Mixer, Shared};
 
-use crate::cache::wrong_size;
 use crate::driver::Gpu;
 use crate::inputs::{Inputs, Layout};
-use crate::kernels::{AttentionKernel, MAX_EXPERTS, MAX_WIDTH, PAGE_TOKENS, VECTOR};
+use crate::kernels::{AttentionKernel, MAX_DELTA_WIDTH, MAX_EXPERTS, MAX_WIDTH, PAGE_TOKENS, VECTOR};
 use crate::outputs::Outputs;
 use crate::stage::StageMemory;
 use crate::step::Step;
 use crate::tiling::Tiling;
 use crate::weights::Cuda;
+use crate::windows::Windows;
 use crate::{EngineError, Result};
 
 /// A step replays the smallest graph that holds its tokens. Reading the weights is the cost of a step this small, so
@@ -25,7 +25,11 @@ const GRAPH_ROWS: [usize; 12] = [1, 2, 4, 8, 16, 24, 32, 48, 64, 96, 128, 192];
 pub struct Fused {
     decoder: Decoder<Cuda>,
     /// One for each of the decoder's stages. The last has the embeddings and the output head.
-    stages: Vec<StageMemory>,
+    pub(crate) stages: Vec<StageMemory>,
+    /// By sequence.
+    pub(crate) lengths: Vec<usize>,
+    /// Where sliding layers keep only their windows.
+    pub(crate) windows: Option<Windows>,
     inputs: Inputs,
     outputs: Outputs,
     width: usize,
@@ -38,13 +42,23 @@ pub struct Fused {
 
 /// What about a model the kernels cannot take, if anything.
 pub fn unsupported(family: &Family) -> Option<String> {
-    let mut widths = vec![family.width];
+    let mut widths = Vec::from_iter(family.per_layer_width.into_iter().chain([family.width]));
     for layer in &family.layers {
-        widths.push(match layer.feed_forward {
-            FeedForward::Dense { width } => width,
-            FeedForward::Experts(experts) if experts.count <= MAX_EXPERTS => experts.width,
+        match layer.feed_forward {
+            FeedForward::Dense { width } => widths.push(width),
+            FeedForward::Experts(experts) if experts.count <= MAX_EXPERTS => {
+                let shared = experts.shared.map(|(Shared::Gated { width } | Shared::Normed { width })| width);
+                widths.extend(shared.into_iter().chain([experts.width]));
+            }
             FeedForward::Experts(_) => return Some(format!("over {MAX_EXPERTS} experts")),
-        });
+        }
+        match layer.mixer {
+            Mixer::Delta(delta) if delta.key_width.max(delta.value_width) > MAX_DELTA_WIDTH => {
+                return Some(format!("recurrent heads of a width over {MAX_DELTA_WIDTH}"));
+            }
+            Mixer::Delta(delta) => widths.extend([delta.key_width, delta.value_width]),
+            Mixer::Attention(..) => {}
+        }
     }
     widths.extend(family.heads().map(|heads| heads.width));
     if let Some(width) = widths.iter().find(|width| !width.is_multiple_of(VECTOR)) {
@@ -55,7 +69,8 @@ pub fn unsupported(family: &Family) -> Option<String> {
     {
         return Some(format!("{queries} heads of width {width} over {keys} key heads"));
     }
-    (family.width > MAX_WIDTH).then(|| format!("a hidden size of over {MAX_WIDTH}"))
+    let widest = family.width.max(family.layers.len() * family.per_layer_width.unwrap_or(0));
+    (widest > MAX_WIDTH).then(|| format!("rows of over {MAX_WIDTH} numbers"))
 }
 
 impl Fused {
@@ -81,12 +96,26 @@ impl Fused {
             if tilings.iter().all(|tiling| tiling.heads != heads)
                 && let Some(kernel) = AttentionKernel::for_heads(heads)
             {
-                tilings.push(Tiling::new(heads, kernel, kernel.resident_blocks(home)?));
+                let mut tiling = Tiling::new(heads, kernel, kernel.resident_blocks(home)?);
+                tiling.may_look_ahead = family.bidirectional_images.covers(heads);
+                tilings.push(tiling);
             }
         }
         let inputs = Inputs::new(home.context, tilings.clone(), limits)?;
-        let stage = |((gpu, _), stage): (&(Rc<Gpu>, f32), _)| {
-            StageMemory::new(gpu.clone(), stage, &tilings, limits, family.width, inputs.bytes())
+        let kept = Kept::within(family, limits);
+        let windows = Kept::window(&kept).map(|window| Windows::new(window, limits));
+        let stage = |((gpu, _), stage): (&(Rc<Gpu>, f32), &Stage<Cuda>)| {
+            let layers: Vec<_> = stage.range.clone().map(|layer| (layer, kept[layer])).collect();
+            let window_pages = windows.as_ref().map_or(0, Windows::pages);
+            StageMemory::new(
+                gpu.clone(),
+                &layers,
+                window_pages,
+                &tilings,
+                limits,
+                family.width,
+                inputs.bytes(),
+            )
         };
         let stages = gpus.iter().zip(&decoder.stages).map(stage).collect::<Result<_>>()?;
         let most_outputs = limits.outputs.min(limits.batch_tokens);
@@ -94,22 +123,22 @@ impl Fused {
         // Last, so that too little memory shows before gigabytes have been copied.
         backend.finish(&handles, threads)?;
 
-        let graph_rows = Vec::new();
+        let (graph_rows, lengths) = (Vec::new(), vec![0; limits.sequences]);
         let (width, limits) = (family.width, *limits);
-        let mut fused = Self { decoder, stages, inputs, outputs, width, limits, graph_rows, submitted: 0 };
+        let mut fused = Self {
+            decoder,
+            stages,
+            lengths,
+            windows,
+            inputs,
+            outputs,
+            width,
+            limits,
+            graph_rows,
+            submitted: 0,
+        };
         fused.warm_up(limits.batch_tokens)?;
         fused.capture_all().map(|()| fused)
-    }
-
-    pub fn save(&mut self, pages: &[Page]) -> Result<Vec<u8>> {
-        let mut saved = Vec::with_capacity(self.stages.iter().map(|stage| stage.caches.bytes(pages)).sum());
-        self.stages.iter_mut().try_for_each(|stage| stage.caches.save(pages, &mut saved)).map(|()| saved)
-    }
-
-    pub fn restore(&mut self, pages: &[Page], mut saved: &[u8]) -> Result<()> {
-        self.stages.iter_mut().try_for_each(|stage| {
-            stage.caches.restore(pages, saved.split_off(..stage.caches.bytes(pages)).ok_or_else(wrong_size)?)
-        })
     }
 
     /// The graphs hold the cache's addresses, so they are captured again.
@@ -135,11 +164,14 @@ impl Fused {
     /// Only queues the step.
     pub fn submit(&mut self, batch: &Batch) -> Result<()> {
         let graph = self.graph_rows.iter().copied().find(|&rows| rows >= batch.tokens.len());
-        let layout = self.inputs.write(batch, graph)?;
+        let windows = self.windows.as_mut().map(|it| it.prepare(batch, &self.lengths)).transpose()?;
+        let layout = self.inputs.write(batch, windows.as_ref().map(|it| &it.tables[..]), graph)?;
         for stage in &self.stages {
             batch.page_copies.iter().try_for_each(|&pages| stage.caches.copy_page(pages))?;
+            windows.iter().flat_map(|it| &it.copies).try_for_each(|&pages| stage.windows.copy_page(pages))?;
         }
-        self.queue(&layout, graph)
+        batch.chunks.iter().for_each(|chunk| self.lengths[chunk.seq] += chunk.len);
+        self.queue(&layout, graph, batch.image.as_ref().map(|image| &image.embeddings[..]))
     }
 
     pub fn collect(&mut self, masks: &[Option<Mask>]) -> Result<()> {
@@ -155,7 +187,7 @@ impl Fused {
     }
 
     /// The residual goes from the last GPU through all of them in turn, so the last one's stream ends the step.
-    fn queue(&mut self, layout: &Layout, graph: Option<usize>) -> Result<()> {
+    fn queue(&mut self, layout: &Layout, graph: Option<usize>, image: Option<&[f32]>) -> Result<()> {
         if layout.outputs > self.outputs.most_rows() {
             return Err(EngineError::Failed(
                 "a step wants more logits than the engine's limits allow".into(),
@@ -163,7 +195,7 @@ impl Fused {
         }
         self.stages.iter().try_for_each(|stage| self.inputs.upload(&stage.gpu, &stage.inputs))?;
         let Some(mut holder) = self.stages.last() else { return Ok(()) };
-        let step = |memory| Step { memory, layout, logits: &self.outputs.logits };
+        let step = |memory| Step { memory, layout, logits: &self.outputs.logits, image };
         let mut residual = self.decoder.embed(&mut step(holder))?;
         for (stage, memory) in self.decoder.stages.iter().zip(&self.stages) {
             if !std::ptr::eq(holder, memory) {
@@ -187,8 +219,9 @@ impl Fused {
     /// Runs a step of nothing but padding. It allocates the scratch memory, and has cuBLAS load its kernels.
     fn warm_up(&mut self, rows: usize) -> Result<Layout> {
         let outputs = rows.min(self.outputs.most_rows());
-        let layout = Layout { outputs, ..self.inputs.write(&Batch::default(), Some(rows))? };
-        self.queue(&layout, None)?;
+        let window_tables = self.windows.as_ref().map(|_| &[][..]);
+        let layout = Layout { outputs, ..self.inputs.write(&Batch::default(), window_tables, Some(rows))? };
+        self.queue(&layout, None, None)?;
         // The kernels that list candidates are the same for any number of rows.
         self.submitted = 1;
         self.collect(&[]).map(|()| layout)
@@ -208,7 +241,7 @@ impl Fused {
         let layout = self.warm_up(rows)?;
         for (stage, memory) in self.decoder.stages.iter().zip(&mut self.stages).filter(|it| !it.0.is_empty())
         {
-            let mut step = Step { memory, layout: &layout, logits: &self.outputs.logits };
+            let mut step = Step { memory, layout: &layout, logits: &self.outputs.logits, image: None };
             let mut residual = step.residual(self.width);
             let graph = memory.gpu.capture(|| stage.forward(&mut step, &mut residual))?;
             memory.graphs.insert(rows, graph);

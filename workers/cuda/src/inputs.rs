@@ -4,10 +4,10 @@
 //! on the graph's rows, and the page tables, whose size has no such bound, come last.
 
 use bytemuck::Pod;
-use drover_runtime::{Batch, Limits};
+use drover_runtime::{Batch, Limits, Page};
 
 use crate::driver::{Address, Buffer, Context, Gpu, Pinned};
-use crate::kernels::{AttentionTile, PAGE_TOKENS, SplitToken};
+use crate::kernels::{AttentionTile, PAGE_TOKENS, Run, SplitToken};
 use crate::tiling::{Tiles, Tiling};
 use crate::{EngineError, Result};
 
@@ -32,9 +32,15 @@ pub struct Layout {
     pub tokens: Section,
     pub positions: Section,
     pub slots: Section,
+    /// The same, in the layers that keep only a window.
+    pub window_slots: Section,
+    pub runs: Section,
+    pub token_runs: Section,
     pub output_rows: Section,
     pub attention: Vec<AttentionLayout>,
+    /// Where windows have pages of their own, each entry is followed by the window's.
     pub page_tables: Section,
+    pub table_stride: usize,
 }
 
 pub struct AttentionLayout {
@@ -61,9 +67,9 @@ impl Inputs {
         let attention = |tiling: &Tiling| {
             (tiling.most_tiles(rows) * size_of::<AttentionTile>() + rows * size_of::<SplitToken>()) / 4
         };
-        let tables = limits.sequences * limits.context.div_ceil(PAGE_TOKENS);
+        let tables = 2 * limits.sequences * limits.context.div_ceil(PAGE_TOKENS);
         let words =
-            4 * (rows + ALIGNMENT) + tilings.iter().map(attention).sum::<usize>() + tables + ALIGNMENT;
+            13 * (rows + ALIGNMENT) + tilings.iter().map(attention).sum::<usize>() + tables + ALIGNMENT;
         Ok(Self { words: Pinned::zeroed(context, words)?, used: 0, tilings, tiles: Tiles::default() })
     }
 
@@ -72,26 +78,59 @@ impl Inputs {
     }
 
     /// With `padded`, for a graph of that many rows.
-    pub fn write(&mut self, batch: &Batch, padded: Option<usize>) -> Result<Layout> {
+    pub fn write(
+        &mut self,
+        batch: &Batch,
+        window_tables: Option<&[Page]>,
+        padded: Option<usize>,
+    ) -> Result<Layout> {
         let rows = padded.unwrap_or(batch.tokens.len());
         let mut writer = Writer { words: &mut self.words, used: 0 };
-        let tokens = writer.section(batch.tokens.iter().copied(), rows, 0)?;
-        let positions = writer.section(batch.positions().map(|position| position as u32), rows, 0)?;
-        let slots = writer.section(slots(batch)?.into_iter(), rows, PADDING)?;
+        let tokens = writer.section(batch.ids(), rows, 0)?;
+        let positions = writer.structs(&batch.positions(), Some(rows))?;
+        let mut slots_in = |tables| writer.section(slots(batch, tables)?.into_iter(), rows, PADDING);
+        let slots = slots_in(&batch.page_tables)?;
+        let window_slots = window_tables.map_or(Ok(slots), slots_in)?;
+        let runs = batch.chunks.iter().map(|chunk| {
+            let [first_token, tokens, seq, position] =
+                [chunk.offset, chunk.len, chunk.seq, chunk.position].map(|it| it as u32);
+            Run { first_token, tokens, seq, position }
+        });
+        let runs = writer.structs(&Vec::from_iter(runs), padded)?;
+        let token_runs =
+            (0..).zip(&batch.chunks).flat_map(|(run, chunk)| std::iter::repeat_n(run, chunk.len));
+        let token_runs = writer.section(token_runs, rows, PADDING)?;
         let output_rows = writer.section(batch.output_rows(), rows, 0)?;
         let mut attention = Vec::new();
         for &tiling in &self.tilings {
-            tiling.divide(&batch.chunks, &mut self.tiles);
+            tiling.divide(batch, &mut self.tiles);
             attention.push(AttentionLayout {
                 tiling,
                 tiles: writer.structs(&self.tiles.tiles, padded.map(|rows| tiling.most_tiles(rows)))?,
                 split_tokens: writer.structs(&self.tiles.split_tokens, padded)?,
             });
         }
-        let page_tables = writer.structs(&batch.page_tables, None)?;
+        let table_stride = 1 + usize::from(window_tables.is_some());
+        let entries = batch.page_tables.iter().enumerate();
+        let entries =
+            entries.flat_map(|(at, &page)| std::iter::once(page).chain(window_tables.map(|it| it[at])));
+        let page_tables = writer.section(entries, table_stride * batch.page_tables.len(), 0)?;
         self.used = writer.used;
         let outputs = batch.chunks.iter().map(|chunk| chunk.outputs).sum();
-        Ok(Layout { rows, outputs, tokens, positions, slots, output_rows, attention, page_tables })
+        Ok(Layout {
+            rows,
+            outputs,
+            tokens,
+            positions,
+            slots,
+            window_slots,
+            runs,
+            token_runs,
+            output_rows,
+            attention,
+            page_tables,
+            table_stride,
+        })
     }
 
     pub fn upload(&self, gpu: &Gpu, to: &Buffer) -> Result<()> {
@@ -100,8 +139,8 @@ impl Inputs {
 }
 
 /// Where in the cache each token goes.
-fn slots(batch: &Batch) -> Result<Vec<u32>> {
-    let (mut slots, mut tables) = (Vec::with_capacity(batch.tokens.len()), &batch.page_tables[..]);
+fn slots(batch: &Batch, mut tables: &[Page]) -> Result<Vec<u32>> {
+    let mut slots = Vec::with_capacity(batch.tokens.len());
     for chunk in &batch.chunks {
         let end = chunk.position + chunk.len;
         let table = tables.split_off(..end.div_ceil(PAGE_TOKENS));

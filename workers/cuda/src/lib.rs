@@ -6,7 +6,8 @@
 //! | [`kernels`] | Each kernel's arguments and launch shape. |
 //! | `weights`, `upload` | The decoder's `Backend`: lays weights out, and copies them from their files. |
 //! | `inputs`, [`tiling`] | Describes a batch to the kernels, in one upload. |
-//! | `stage`, `cache`, `step` | One GPU's cache, scratch memory and graphs, and the decoder's `Ops` on them. |
+//! | `sequences`, `windows` | Cuts, forks, saves and restores what the runtime's pages do not hold. |
+//! | `stage`, `cache`, `states`, `step` | One GPU's cache, recurrent state, scratch memory and graphs, and the decoder's `Ops` on them. |
 //! | `outputs` | Logits, and the candidates that come back. |
 //! | `fused` | Loads a model, and runs its steps. |
 //!
@@ -18,11 +19,14 @@ mod fused;
 mod inputs;
 pub mod kernels;
 mod outputs;
+mod sequences;
 mod stage;
+mod states;
 mod step;
 pub mod tiling;
 mod upload;
 mod weights;
+mod windows;
 
 pub use drover_runtime::EngineError;
 pub use fused::{Fused, unsupported};

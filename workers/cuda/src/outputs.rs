@@ -7,7 +7,7 @@ use drover_runtime::{Candidate, Candidates, Mask};
 use crate::Result;
 use crate::driver::{Buffer, Gpu, Pinned};
 use crate::kernels::{RowTop, Select};
-use crate::step::wide_stride;
+use crate::stage::stride;
 
 const PURPOSE: &str = "the logits";
 
@@ -27,7 +27,7 @@ pub struct Outputs {
 
 impl Outputs {
     pub fn new(gpu: Rc<Gpu>, most_rows: usize, vocabulary: usize) -> Result<Self> {
-        let (context, stride) = (gpu.context, wide_stride(vocabulary));
+        let (context, stride) = (gpu.context, stride(vocabulary));
         let device = |row_bytes: usize| Buffer::new(context, most_rows * row_bytes, PURPOSE);
         let mask_words = 1 + vocabulary.div_ceil(32);
         Ok(Self {

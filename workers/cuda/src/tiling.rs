@@ -3,7 +3,7 @@
 //! The host knows every sequence's length, so it writes a list of tiles for each step and the kernel only reads it.
 //! A graph's launch shape then depends on nothing but its number of tokens: the list is padded to that shape's bound.
 
-use drover_runtime::Chunk;
+use drover_runtime::Batch;
 use drover_shared::folder::Heads;
 
 use crate::kernels::{Attention, AttentionKernel, AttentionTile, MAX_SPLITS, PAGE_TOKENS, SplitToken};
@@ -19,6 +19,8 @@ const WAVES: usize = 4;
 pub struct Tiling {
     pub heads: Heads,
     pub kernel: AttentionKernel,
+    /// In a bidirectional step, a token sees those after it.
+    pub may_look_ahead: bool,
     tile_tokens: usize,
     /// The tiles that the GPU works on at once.
     wave: usize,
@@ -34,7 +36,7 @@ impl Tiling {
     pub fn new(heads: Heads, kernel: AttentionKernel, resident_blocks: usize) -> Self {
         let tile_tokens = kernel.rows / (heads.queries / heads.keys);
         let wave = (resident_blocks / heads.keys).max(1);
-        Self { heads, kernel, tile_tokens, wave }
+        Self { heads, kernel, may_look_ahead: false, tile_tokens, wave }
     }
 
     pub fn window(&self) -> usize {
@@ -51,9 +53,8 @@ impl Tiling {
         self.split_budget(usize::MAX) * self.tile_tokens
     }
 
-    /// `chunks` are in the order of their page tables.
-    pub fn divide(&self, chunks: &[Chunk], Tiles { tiles, split_tokens }: &mut Tiles) {
-        let whole = self.whole_tiles(chunks);
+    pub fn divide(&self, batch: &Batch, Tiles { tiles, split_tokens }: &mut Tiles) {
+        let whole = self.whole_tiles(batch);
         let all_keys: usize = whole.iter().map(|tile| self.keys(tile)).sum();
         let budget = self.split_budget(whole.len());
         tiles.clear();
@@ -80,9 +81,10 @@ impl Tiling {
         tiles.sort_by_key(|tile| std::cmp::Reverse(self.keys(tile) / tile.splits as usize));
     }
 
-    fn whole_tiles(&self, chunks: &[Chunk]) -> Vec<AttentionTile> {
+    fn whole_tiles(&self, batch: &Batch) -> Vec<AttentionTile> {
         let (mut tiles, mut table) = (Vec::new(), 0);
-        for chunk in chunks {
+        let looks_ahead = self.may_look_ahead && batch.is_bidirectional();
+        for chunk in &batch.chunks {
             tiles.extend((0..chunk.len).step_by(self.tile_tokens).map(|start| AttentionTile {
                 first_token: (chunk.offset + start) as u32,
                 tokens: self.tile_tokens.min(chunk.len - start) as u32,
@@ -91,7 +93,7 @@ impl Tiling {
                 split: 0,
                 splits: 1,
                 partial: 0,
-                unused: 0,
+                ahead: if looks_ahead { (chunk.position + chunk.len) as u32 } else { 0 },
             }));
             table += (chunk.position + chunk.len).div_ceil(PAGE_TOKENS);
         }
@@ -100,7 +102,9 @@ impl Tiling {
 
     /// How many keys some token of the tile sees.
     fn keys(&self, tile: &AttentionTile) -> usize {
-        (tile.position as usize + 1).min(self.window()) + tile.tokens as usize - 1
+        (tile.position as usize + 1).min(self.window())
+            + tile.tokens.max(tile.ahead.saturating_sub(tile.position)) as usize
+            - 1
     }
 
     /// How many splits a step of `tiles` may have in all. A few tiles divide one wave evenly enough.

@@ -1,13 +1,15 @@
-//! Copies tensors from their files to the GPUs, as BF16.
+//! Copies tensors from their files to the GPUs: floats as BF16, and quantized numbers as they are.
 //!
 //! One thread copies out of the page cache at a few gigabytes a second, and the bus takes ten times that. So several
 //! threads each take the next piece of a mapped file, put it in a pinned buffer of their own, and send that.
 
 use std::collections::HashMap;
 use std::fs::File;
+use std::ops::Range;
 use std::path::Path;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
+use drover_folder::Stored;
 use drover_shared::Problem;
 use drover_shared::folder::{Dtype, Tensor};
 use half::{bf16, f16};
@@ -17,50 +19,45 @@ use crate::driver::{Address, Context, Pinned};
 use crate::{EngineError, Result};
 
 const MAX_THREADS: usize = 8;
-const PIECE_NUMBERS: usize = 4 << 20;
+const PIECE_BYTES: usize = 8 << 20;
 
 pub struct Upload {
     pub context: Context,
     pub to: Address,
-    pub tensor: Tensor,
+    pub stored: Stored,
 }
 
 struct Piece<'a> {
     upload: &'a Upload,
-    map: &'a Mmap,
-    /// In numbers, within the tensor.
-    start: usize,
-    len: usize,
+    /// Its bytes within the tensor. `None` is all of a tensor whose rows must be gathered first.
+    part: Option<(&'a Tensor, Range<usize>)>,
 }
 
 pub fn run(uploads: &[Upload], threads: usize) -> Result<()> {
-    let mut maps = HashMap::new();
-    for Upload { tensor, .. } in uploads {
-        if !maps.contains_key(&tensor.file) {
-            maps.insert(&tensor.file, map(&tensor.file)?);
+    let (mut maps, mut pieces) = (HashMap::new(), Vec::new());
+    for upload in uploads {
+        let Some(tensor) = upload.stored.contiguous() else {
+            pieces.push(Piece { upload, part: None });
+            continue;
+        };
+        if !maps.contains_key(&*tensor.file) {
+            maps.insert(&*tensor.file, map(&tensor.file)?);
         }
-    }
-    let mut pieces = Vec::new();
-    for upload @ Upload { tensor, .. } in uploads {
-        let numbers = tensor.bytes as usize / number_bytes(tensor)?;
-        pieces.extend((0..numbers).step_by(PIECE_NUMBERS).map(|start| Piece {
-            upload,
-            map: &maps[&tensor.file],
-            start,
-            len: PIECE_NUMBERS.min(numbers - start),
-        }));
+        let bytes = tensor.bytes as usize;
+        let part = |start: usize| Some((tensor, start..bytes.min(start + PIECE_BYTES)));
+        pieces.extend((0..bytes).step_by(PIECE_BYTES).map(|start| Piece { upload, part: part(start) }));
     }
     // In the files' own order, which a disk reads fastest.
-    pieces.sort_by_key(|piece| (&piece.upload.tensor.file, piece.upload.tensor.offset, piece.start));
-    let Some(longest) = pieces.iter().max_by_key(|piece| piece.len) else { return Ok(()) };
+    pieces
+        .sort_by_key(|it| it.part.as_ref().map(|(tensor, bytes)| (&tensor.file, tensor.offset, bytes.start)));
+    let Some(first) = uploads.first() else { return Ok(()) };
+    let longest = pieces.iter().filter_map(|piece| Some(piece.part.as_ref()?.1.len())).max().unwrap_or(0);
 
     let next = AtomicUsize::new(0);
     let work = || {
-        let mut staging = Pinned::zeroed(longest.upload.context, longest.len)?;
+        let mut staging = Pinned::zeroed(first.context, longest)?;
         while let Some(piece) = pieces.get(next.fetch_add(1, Ordering::Relaxed)) {
-            piece
-                .send(&mut staging[..piece.len])
-                .inspect_err(|_| next.store(pieces.len(), Ordering::Relaxed))?;
+            piece.send(&maps, &mut staging).inspect_err(|_| next.store(pieces.len(), Ordering::Relaxed))?;
         }
         Ok(())
     };
@@ -73,49 +70,36 @@ pub fn run(uploads: &[Upload], threads: usize) -> Result<()> {
 }
 
 impl Piece<'_> {
-    fn send(&self, staging: &mut [u16]) -> Result<()> {
-        let Upload { context, to, tensor } = self.upload;
-        let size = number_bytes(tensor)?;
-        let (offset, len) = (tensor.offset as usize + self.start * size, self.len * size);
-        let stored = self.map.get(offset..offset + len);
-        let stored =
-            stored.ok_or_else(|| unreadable(&tensor.file, "it became shorter while it was loading"))?;
+    fn send(&self, maps: &HashMap<&Path, Mmap>, staging: &mut [u8]) -> Result<()> {
+        let Upload { context, to, stored } = self.upload;
+        let Some((tensor, bytes)) = &self.part else {
+            let mut gathered = Vec::new();
+            stored.read_into(&mut gathered)?;
+            return context.write(*to, convert(stored.dtype(), &gathered, &mut vec![0; gathered.len()]));
+        };
+        let (map, offset) = (&maps[&*tensor.file], tensor.offset as usize + bytes.start);
+        let mapped = map.get(offset..offset + bytes.len());
+        let mapped =
+            mapped.ok_or_else(|| unreadable(&tensor.file, "it became shorter while it was loading"))?;
         // Only a wish. A file that is not cached then arrives in one large read.
-        let _ = self.map.advise_range(Advice::WillNeed, offset, len);
-        match tensor.dtype {
-            Dtype::Bf16 => bytemuck::cast_slice_mut(staging).copy_from_slice(stored),
-            _ => widen(tensor, stored, staging, |number| bf16::from_f32(number).to_bits()),
-        }
-        context.write(to + 2 * self.start as u64, bytemuck::cast_slice(staging))
+        let _ = map.advise_range(Advice::WillNeed, offset, bytes.len());
+        let start = if tensor.dtype == Dtype::F32 { bytes.start / 2 } else { bytes.start };
+        context.write(to + start as u64, convert(&tensor.dtype, mapped, staging))
     }
 }
 
-/// For the small tensors that stay at 32 bits.
-pub fn read_floats(tensor: &Tensor) -> Result<Vec<f32>> {
-    let mut stored = Vec::new();
-    drover_folder::read_into(&mut stored, tensor)?;
-    let mut floats = vec![0.0; stored.len() / number_bytes(tensor)?];
-    widen(tensor, &stored, &mut floats, |number| number);
-    Ok(floats)
-}
-
-/// A file's numbers need not be aligned, so they are read as bytes.
-fn widen<T>(tensor: &Tensor, stored: &[u8], out: &mut [T], store: impl Fn(f32) -> T) {
-    let (halves, words) = (stored.as_chunks().0.iter(), stored.as_chunks().0.iter());
-    let out = out.iter_mut();
-    match tensor.dtype {
-        Dtype::F32 => out.zip(words).for_each(|(out, &it)| *out = store(f32::from_le_bytes(it))),
-        Dtype::F16 => out.zip(halves).for_each(|(out, &it)| *out = store(f16::from_le_bytes(it).into())),
-        _ => out.zip(halves).for_each(|(out, &it)| *out = store(bf16::from_le_bytes(it).into())),
+/// Gives the part of `out` that it has filled. A file's numbers need not be aligned, so they are read as bytes.
+fn convert<'a>(dtype: &Dtype, stored: &[u8], out: &'a mut [u8]) -> &'a [u8] {
+    let out = &mut out[..if *dtype == Dtype::F32 { stored.len() / 2 } else { stored.len() }];
+    let narrow = |out: &mut [u8; 2], number: f32| *out = bf16::from_f32(number).to_le_bytes();
+    let (pairs, halves, words) =
+        (out.as_chunks_mut().0.iter_mut(), stored.as_chunks().0, stored.as_chunks().0);
+    match dtype {
+        Dtype::F32 => pairs.zip(words).for_each(|(out, &it)| narrow(out, f32::from_le_bytes(it))),
+        Dtype::F16 => pairs.zip(halves).for_each(|(out, &it)| narrow(out, f16::from_le_bytes(it).into())),
+        _ => out.copy_from_slice(stored),
     }
-}
-
-fn number_bytes(tensor: &Tensor) -> Result<usize> {
-    match &tensor.dtype {
-        Dtype::F32 => Ok(4),
-        Dtype::F16 | Dtype::Bf16 => Ok(2),
-        Dtype::Other(name) => Err(file_error(Problem::Quantization(name.clone()), &tensor.file)),
-    }
+    out
 }
 
 #[allow(unsafe_code)]
@@ -125,9 +109,5 @@ fn map(path: &Path) -> Result<Mmap> {
 }
 
 fn unreadable(path: &Path, why: impl ToString) -> EngineError {
-    file_error(Problem::Unreadable(why.to_string()), path)
-}
-
-fn file_error(problem: Problem, path: &Path) -> EngineError {
-    drover_folder::Error::from(problem.at(path)).into()
+    drover_folder::Error::from(Problem::Unreadable(why.to_string()).at(path)).into()
 }

@@ -1,15 +1,17 @@
 //! Finds each part's weights by their names in `transformers`, and hands them to the backend.
 
+use std::f64::consts::FRAC_1_SQRT_2;
 use std::ops::Range;
 use std::path::Path;
 use std::sync::Arc;
 
 use drover_folder::{EMBEDDINGS, Error, Weight, WeightSource};
 use drover_shared::Problem;
-use drover_shared::folder::{self as described, Experts, Family, Heads, Rope};
+use drover_shared::folder::{self as described, Family, Heads, Rope};
 
-use crate::model::{FeedForward, Layer, Mixer, Normed};
-use crate::{Attention, Backend, Decoder, ExpertWeights, Mixture, Projection, Rotation, Stage};
+use crate::feed_forward::FeedForward;
+use crate::model::{Layer, Normed, PerLayerGate, PerLayerInputs};
+use crate::{Backend, Decoder, Projection, Rotation, Stage};
 
 /// Deals out layers, in order, in proportion to each device's share.
 pub fn spread(shares: &[f32], layers: usize) -> impl Iterator<Item = Range<usize>> {
@@ -35,48 +37,91 @@ impl<B: Backend> Decoder<B> {
         let mut loader = Loader { backend, family, source, context, stage: last, ropes: Vec::new() };
         // The two largest tensors go first, while there is most room for their passing copies.
         let shape = [family.vocabulary, family.width];
-        let embeddings = loader.table(source.weight(EMBEDDINGS, &shape)?)?;
-        let head = source.head(&shape)?.map(|head| loader.table(head)).transpose()?;
+        let embeddings = loader.table(source.weight(EMBEDDINGS, &shape)?, shape)?;
+        let head = source.head(&shape)?.map(|head| loader.table(head, shape)).transpose()?;
 
+        let all_on_last: Vec<f32> = (0..=last).map(|stage| f32::from(stage == last)).collect();
+        let shares = if family.is_indivisible() { &all_on_last } else { shares };
         let mut stages = Vec::new();
-        for (stage, layers) in spread(shares, family.layers.len()).enumerate() {
+        for (stage, range) in spread(shares, family.layers.len()).enumerate() {
             (loader.stage, loader.ropes) = (stage, Vec::new());
-            stages.push(Stage { layers: layers.map(|index| loader.layer(index)).collect::<Result<_, _>>()? });
+            let per_layer = family.per_layer_width.filter(|_| stage == last);
+            stages.push(Stage {
+                per_layer: per_layer.map(|width| loader.per_layer_inputs(width)).transpose()?,
+                layers: range.clone().map(|index| loader.layer(index)).collect::<Result<_, _>>()?,
+                range,
+            });
         }
         let norm = loader.norm("model.norm", family.width)?;
-        Ok(Self { stages, embeddings, embedding_scale: family.embedding_scale, norm, head })
+        let Family { embedding_scale, logit_cap, .. } = *family;
+        Ok(Self { stages, embeddings, embedding_scale, norm, head, logit_cap })
     }
 }
 
-struct Loader<'a, B: Backend, S> {
-    backend: &'a mut B,
-    family: &'a Family,
+pub(crate) struct Loader<'a, B: Backend, S> {
+    pub backend: &'a mut B,
+    pub family: &'a Family,
     source: &'a S,
     context: usize,
-    stage: usize,
+    pub stage: usize,
     /// Those that the stage has so far, each with its head width.
     ropes: Vec<(&'a Rope, usize, Arc<B::Rope>)>,
 }
 
 impl<B: Backend, S: WeightSource> Loader<'_, B, S> {
     fn layer(&mut self, index: usize) -> Result<Layer<B>, B::Error> {
-        let (layer, block) = (format!("model.layers.{index}"), self.family.layers[index]);
+        let (family, layer) = (self.family, format!("model.layers.{index}"));
         // In most families, the name "post attention" means the norm before the feed-forward block.
-        let norms = match self.family.output_norms {
+        let norms = match family.output_norms {
             true => [
                 ("input_layernorm", Some("post_attention_layernorm")),
                 ("pre_feedforward_layernorm", Some("post_feedforward_layernorm")),
             ],
             false => [("input_layernorm", None), ("post_attention_layernorm", None)],
         };
-        let mixer = self.normed(&layer, norms[0], |this| match block.mixer {
-            described::Mixer::Attention(heads) => this.attention(&format!("{layer}.self_attn"), index, heads),
+        let mixer = self.normed(&layer, norms[0], |this| match family.layers[index].mixer {
+            described::Mixer::Attention(heads, keys) => {
+                this.attention(&format!("{layer}.self_attn"), index, heads, keys)
+            }
+            described::Mixer::Delta(shape) => this.delta(&format!("{layer}.linear_attn"), index, shape),
         })?;
-        let feed_forward = self.normed(&layer, norms[1], |this| match block.feed_forward {
-            described::FeedForward::Dense { width } => this.dense(&format!("{layer}.mlp"), width),
-            described::FeedForward::Experts(rules) => this.mixture(&format!("{layer}.mlp"), rules),
+        let feed_forward = self.normed(&layer, norms[1], |this| match family.layers[index].feed_forward {
+            described::FeedForward::Dense { width } => {
+                this.dense(&format!("{layer}.mlp"), width).map(FeedForward::Dense)
+            }
+            described::FeedForward::Experts(rules) => this.sparse(&layer, rules),
         })?;
-        Ok(Layer { mixer, feed_forward })
+        let per_layer =
+            family.per_layer_width.map(|width| self.per_layer_gate(&layer, index, width)).transpose()?;
+        let scalar =
+            family.layer_scalars.then(|| self.floats(&format!("{layer}.layer_scalar"), &[1])).transpose()?;
+        Ok(Layer { mixer, feed_forward, per_layer, scalar: scalar.map_or(1.0, |it| it[0].into()) })
+    }
+
+    /// The two parts are averaged by root two, and the projection is divided by the root of its inputs before its norm.
+    /// All of that goes into scales and an epsilon.
+    fn per_layer_inputs(&mut self, width: usize) -> Result<PerLayerInputs<B>, B::Error> {
+        let family = self.family;
+        let shape @ [_, all] = [family.vocabulary, family.layers.len() * width];
+        let mut scale = self.floats("model.per_layer_projection_norm.weight", &[width])?;
+        scale.iter_mut().for_each(|it| *it *= FRAC_1_SQRT_2 as f32);
+        Ok(PerLayerInputs {
+            table: self.table(self.source.weight("model.embed_tokens_per_layer.weight", &shape)?, shape)?,
+            scale: (width as f64).sqrt() * FRAC_1_SQRT_2,
+            projection: self.linear("model", &[("per_layer_model_projection", all)], family.width)?,
+            norm: self.backend.norm(self.stage, &scale, family.norm_epsilon * family.width as f64)?,
+        })
+    }
+
+    fn per_layer_gate(&mut self, layer: &str, index: usize, own: usize) -> Result<PerLayerGate<B>, B::Error> {
+        let Family { width, activation, .. } = *self.family;
+        Ok(PerLayerGate {
+            columns: index * own..(index + 1) * own,
+            gate: self.linear(layer, &[("per_layer_input_gate", own)], width)?,
+            activation,
+            projection: self.linear(layer, &[("per_layer_projection", width)], own)?,
+            norm: self.norm(&format!("{layer}.post_per_layer_input_norm"), width)?,
+        })
     }
 
     fn normed<T>(
@@ -93,97 +138,54 @@ impl<B: Backend, S: WeightSource> Loader<'_, B, S> {
         })
     }
 
-    fn attention(&mut self, module: &str, layer: usize, heads: Heads) -> Result<Mixer<B>, B::Error> {
-        let family = self.family;
-        let (queries, keys) = (heads.queries * heads.width, heads.keys * heads.width);
-        let parts: &[_] = match family.fused_projections {
-            true => &[("qkv_proj", queries + 2 * keys)],
-            false => &[("q_proj", queries), ("k_proj", keys), ("v_proj", keys)],
-        };
-        let query_key_value = self.linear(module, parts, family.width)?;
-        let mut norm = |name: &str| self.norm(&format!("{module}.{name}"), heads.width);
-        let query_key_norms =
-            if family.query_key_norms { Some((norm("q_norm")?, norm("k_norm")?)) } else { None };
-        // After the projections, whose shapes vouch for the width of a head.
-        let rope = self.rope(heads)?;
-        let scale = family.attention_scale;
-        Ok(Mixer::Attention {
-            attention: Attention { layer, heads, scale, query_key_value, query_key_norms, rope },
-            output: self.linear(module, &[("o_proj", family.width)], queries)?,
-        })
-    }
-
-    fn rope(&mut self, Heads { width, window, .. }: Heads) -> Result<Arc<B::Rope>, B::Error> {
-        let rope = window.and(self.family.window_rope.as_ref()).unwrap_or(&self.family.rope);
+    pub fn rope(&mut self, heads: Heads) -> Result<Arc<B::Rope>, B::Error> {
+        let (rope, width) = (self.family.rope_of(heads), heads.width);
         if let Some((.., loaded)) = self.ropes.iter().find(|it| (it.0, it.1) == (rope, width)) {
             return Ok(loaded.clone());
         }
         let frequencies = rope.frequencies(rope.rotated(width), self.context);
         let frequencies = frequencies
             .map_err(|name| Error::from(Problem::Rope(name.into()).at(Path::new("config.json"))))?;
-        let rotation = Rotation { frequencies, magnitude: rope.magnitude(), head_width: width };
+        let axes = (0..frequencies.len()).map(|pair| rope.axis(pair)).collect();
+        let rotation = Rotation { frequencies, axes, magnitude: rope.magnitude(), head_width: width };
         let loaded = Arc::new(self.backend.rope(self.stage, rotation)?);
         self.ropes.push((rope, width, loaded.clone()));
         Ok(loaded)
     }
 
-    fn dense(&mut self, module: &str, inner: usize) -> Result<FeedForward<B>, B::Error> {
-        let Family { width, activation, fused_projections, .. } = *self.family;
-        let gate_up: &[_] = match fused_projections {
-            true => &[("gate_up_proj", 2 * inner)],
-            false => &[("gate_proj", inner), ("up_proj", inner)],
-        };
-        Ok(FeedForward::Dense {
-            gate_up: self.linear(module, gate_up, width)?,
-            down: self.linear(module, &[("down_proj", width)], inner)?,
-            activation,
-        })
-    }
-
-    fn mixture(&mut self, module: &str, rules: Experts) -> Result<FeedForward<B>, B::Error> {
-        let Family { width, activation, .. } = *self.family;
-        let router = self.unbiased(&format!("{module}.gate"), rules.count, width)?;
-        let router = self.backend.linear(self.stage, vec![router])?;
-        let expert = |index| {
-            let module = format!("{module}.experts.{index}");
-            let part =
-                |name: &str, outputs, inputs| self.unbiased(&format!("{module}.{name}"), outputs, inputs);
-            let (gate, up) = (part("gate_proj", rules.width, width)?, part("up_proj", rules.width, width)?);
-            Ok(ExpertWeights { gate, up, down: part("down_proj", width, rules.width)?, module })
-        };
-        let experts = (0..rules.count).map(expert).collect::<Result<_, Error>>()?;
-        let experts = self.backend.experts(self.stage, experts)?;
-        Ok(FeedForward::Experts(Mixture { router, experts, rules, activation }))
-    }
-
     /// One layer for the modules under `parent`, by name and output size.
-    fn linear(
+    pub fn linear(
         &mut self,
         parent: &str,
         parts: &[(&str, usize)],
         inputs: usize,
     ) -> Result<B::Linear, B::Error> {
-        let part = |&(name, outputs): &(&str, usize)| {
-            let module = format!("{parent}.{name}");
-            let unbiased = self.unbiased(&module, outputs, inputs)?;
-            Ok(Projection { bias: self.source.bias(&module, outputs)?, ..unbiased })
-        };
+        let part =
+            |&(name, outputs): &(&str, usize)| self.projection(&format!("{parent}.{name}"), outputs, inputs);
         let parts = parts.iter().map(part).collect::<Result<_, Error>>()?;
         self.backend.linear(self.stage, parts)
     }
 
-    fn unbiased(&self, module: &str, outputs: usize, inputs: usize) -> Result<Projection, Error> {
-        let weight = self.source.weight(&format!("{module}.weight"), &[outputs, inputs])?;
-        Ok(Projection { weight, bias: None, outputs, inputs })
+    pub fn projection(&self, module: &str, outputs: usize, inputs: usize) -> Result<Projection, Error> {
+        Projection::of(self.source, module, outputs, inputs)
     }
 
-    fn table(&mut self, weight: Weight) -> Result<B::Linear, B::Error> {
-        let Family { vocabulary: outputs, width: inputs, .. } = *self.family;
+    pub fn norm(&mut self, module: &str, width: usize) -> Result<B::Norm, B::Error> {
+        let mut scale = self.floats(&format!("{module}.weight"), &[width])?;
+        scale.iter_mut().for_each(|it| *it += self.family.norm_offset as f32);
+        self.backend.norm(self.stage, &scale, self.family.norm_epsilon)
+    }
+
+    pub fn vector(&mut self, name: &str, len: usize, change: fn(f32) -> f32) -> Result<B::Vector, B::Error> {
+        let values: Vec<f32> = self.floats(name, &[len])?.into_iter().map(change).collect();
+        self.backend.vector(self.stage, &values)
+    }
+
+    pub fn floats(&self, name: &str, shape: &[usize]) -> Result<Vec<f32>, Error> {
+        self.source.weight(name, shape)?.floats()
+    }
+
+    fn table(&mut self, weight: Weight, [outputs, inputs]: [usize; 2]) -> Result<B::Linear, B::Error> {
         self.backend.linear(self.stage, vec![Projection { weight, bias: None, outputs, inputs }])
-    }
-
-    fn norm(&mut self, module: &str, width: usize) -> Result<B::Norm, B::Error> {
-        let scale = self.source.weight(&format!("{module}.weight"), &[width])?;
-        self.backend.norm(self.stage, scale, self.family.norm_offset, self.family.norm_epsilon)
     }
 }

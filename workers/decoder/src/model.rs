@@ -1,9 +1,9 @@
-//! The decoder's parts, and how a step passes through them.
+//! The decoder's layers, and how a step passes through them.
 
-use std::sync::Arc;
+use drover_shared::folder::Activation;
 
-use drover_shared::folder::{Activation, Experts, Heads};
-
+use crate::feed_forward::FeedForward;
+use crate::mixer::Mixer;
 use crate::{Backend, Ops};
 
 /// The embeddings and the output head are on the last stage's device.
@@ -14,16 +14,24 @@ pub struct Decoder<B: Backend> {
     pub(crate) norm: B::Norm,
     /// `None` when the embeddings serve.
     pub(crate) head: Option<B::Linear>,
+    pub(crate) logit_cap: Option<f64>,
 }
 
 /// The layers on one device. There may be none.
 pub struct Stage<B: Backend> {
+    /// Their indices.
+    pub range: std::ops::Range<usize>,
     pub(crate) layers: Vec<Layer<B>>,
+    /// A stage with these has all the layers.
+    pub(crate) per_layer: Option<PerLayerInputs<B>>,
 }
 
 pub(crate) struct Layer<B: Backend> {
     pub mixer: Normed<B, Mixer<B>>,
     pub feed_forward: Normed<B, FeedForward<B>>,
+    pub per_layer: Option<PerLayerGate<B>>,
+    /// What the residual is multiplied by at the end.
+    pub scalar: f64,
 }
 
 /// A block with the norm of its input, and in some families that of its output.
@@ -33,32 +41,21 @@ pub(crate) struct Normed<B: Backend, T> {
     pub after: Option<B::Norm>,
 }
 
-pub(crate) enum Mixer<B: Backend> {
-    Attention { attention: Attention<B>, output: B::Linear },
-}
-
-pub(crate) enum FeedForward<B: Backend> {
-    Dense { gate_up: B::Linear, down: B::Linear, activation: Activation },
-    Experts(Mixture<B>),
-}
-
-pub struct Attention<B: Backend> {
-    /// Names the layer's cache.
-    pub layer: usize,
-    pub heads: Heads,
-    /// What the scores are multiplied by.
+/// Makes a token's inputs for all layers, side by side: one part looked up, and one projected from its embedding.
+pub(crate) struct PerLayerInputs<B: Backend> {
+    pub table: B::Linear,
     pub scale: f64,
-    pub query_key_value: B::Linear,
-    pub query_key_norms: Option<(B::Norm, B::Norm)>,
-    /// Shared by the layers of a stage that rotate alike.
-    pub rope: Arc<B::Rope>,
+    pub projection: B::Linear,
+    pub norm: B::Norm,
 }
 
-pub struct Mixture<B: Backend> {
-    pub router: B::Linear,
-    pub experts: B::Experts,
-    pub rules: Experts,
+/// Adds one layer's input to the residual.
+pub(crate) struct PerLayerGate<B: Backend> {
+    pub columns: std::ops::Range<usize>,
+    pub gate: B::Linear,
     pub activation: Activation,
+    pub projection: B::Linear,
+    pub norm: B::Norm,
 }
 
 impl<B: Backend> Decoder<B> {
@@ -70,7 +67,7 @@ impl<B: Backend> Decoder<B> {
     pub fn logits<O: Ops<B>>(&self, ops: &mut O, residual: &O::Rows) -> Result<O::Logits, B::Error> {
         let outputs = ops.outputs(residual)?;
         let normed = ops.norm(&outputs, &self.norm)?;
-        ops.logits(&normed, self.head.as_ref().unwrap_or(&self.embeddings))
+        ops.logits(&normed, self.head.as_ref().unwrap_or(&self.embeddings), self.logit_cap)
     }
 }
 
@@ -79,36 +76,44 @@ impl<B: Backend> Stage<B> {
         self.layers.is_empty()
     }
 
-    pub fn attention(&self) -> impl Iterator<Item = &Attention<B>> {
-        self.layers.iter().map(|layer| match &layer.mixer.block {
-            Mixer::Attention { attention, .. } => attention,
-        })
-    }
-
     pub fn forward<O: Ops<B>>(&self, ops: &mut O, residual: &mut O::Rows) -> Result<(), B::Error> {
+        let inputs = self.per_layer.as_ref().map(|inputs| inputs.forward(ops, residual)).transpose()?;
         // A block's output joins the residual in the same operation that normalizes the next block's input.
         let mut delta = None;
-        for Layer { mixer, feed_forward } in &self.layers {
-            let mixed = mixer.forward(ops, residual, delta, Mixer::forward)?;
-            delta = Some(feed_forward.forward(ops, residual, Some(mixed), FeedForward::forward)?);
+        for Layer { mixer, feed_forward, per_layer, scalar } in &self.layers {
+            let mixed =
+                mixer.forward(ops, residual, delta, |mixer, ops, input, _| mixer.forward(ops, input))?;
+            let mut last = feed_forward.forward(ops, residual, Some(mixed), FeedForward::forward)?;
+            if let Some((gate, inputs)) = per_layer.as_ref().zip(inputs.as_ref()) {
+                ops.add(residual, last)?;
+                last = gate.forward(ops, residual, inputs)?;
+            }
+            delta = if *scalar == 1.0 {
+                Some(last)
+            } else {
+                ops.add(residual, last)?;
+                ops.scale(residual, *scalar)?;
+                None
+            };
         }
         delta.map_or(Ok(()), |delta| ops.add(residual, delta))
     }
 }
 
 impl<B: Backend, T> Normed<B, T> {
+    /// `block` gets its input, and the residual.
     fn forward<O: Ops<B>>(
         &self,
         ops: &mut O,
         residual: &mut O::Rows,
         delta: Option<O::Rows>,
-        block: impl FnOnce(&T, &mut O, &O::Rows) -> Result<O::Rows, B::Error>,
+        block: impl FnOnce(&T, &mut O, &O::Rows, &O::Rows) -> Result<O::Rows, B::Error>,
     ) -> Result<O::Rows, B::Error> {
         let input = match delta {
             Some(delta) => ops.add_norm(residual, delta, &self.before)?,
             None => ops.norm(residual, &self.before)?,
         };
-        let output = block(&self.block, ops, &input)?;
+        let output = block(&self.block, ops, &input, residual)?;
         match &self.after {
             Some(norm) => ops.norm(&output, norm),
             None => Ok(output),
@@ -116,25 +121,24 @@ impl<B: Backend, T> Normed<B, T> {
     }
 }
 
-impl<B: Backend> Mixer<B> {
-    fn forward<O: Ops<B>>(&self, ops: &mut O, input: &O::Rows) -> Result<O::Rows, B::Error> {
-        match self {
-            Self::Attention { attention, output } => {
-                let attended = ops.attend(input, attention)?;
-                ops.project(&attended, output)
-            }
-        }
+impl<B: Backend> PerLayerInputs<B> {
+    fn forward<O: Ops<B>>(&self, ops: &mut O, embeddings: &O::Rows) -> Result<O::Rows, B::Error> {
+        let projected = ops.project(embeddings, &self.projection)?;
+        let (mut inputs, own) = (ops.norm(&projected, &self.norm)?, ops.look_up(&self.table, self.scale)?);
+        ops.add(&mut inputs, own).map(|()| inputs)
     }
 }
 
-impl<B: Backend> FeedForward<B> {
-    fn forward<O: Ops<B>>(&self, ops: &mut O, input: &O::Rows) -> Result<O::Rows, B::Error> {
-        match self {
-            Self::Dense { gate_up, down, activation } => {
-                let gated = ops.gate(input, gate_up, *activation)?;
-                ops.project(&gated, down)
-            }
-            Self::Experts(mixture) => ops.mix_experts(input, mixture),
-        }
+impl<B: Backend> PerLayerGate<B> {
+    fn forward<O: Ops<B>>(
+        &self,
+        ops: &mut O,
+        residual: &O::Rows,
+        inputs: &O::Rows,
+    ) -> Result<O::Rows, B::Error> {
+        let (own, gates) = (ops.columns(inputs, self.columns.clone())?, ops.project(residual, &self.gate)?);
+        let gated = ops.multiply(own, &gates, self.activation)?;
+        let projected = ops.project(&gated, &self.projection)?;
+        ops.norm(&projected, &self.norm)
     }
 }

@@ -8,7 +8,9 @@ use drover_shared::folder::{self, ADAPTER_CONFIG, Weights};
 use serde_json::Value;
 
 use crate::error::{Error, Result, invalid};
-use crate::source::{HEAD, LowRank, Weight, canonical};
+use crate::names::canonical;
+use crate::source::HEAD;
+use crate::{LowRank, Weight};
 
 const WEIGHTS: &str = "adapter_model.safetensors";
 
@@ -113,7 +115,10 @@ impl Adapter {
             _ => return Err(misfit()),
         };
         let scale = self.alpha / if self.rank_stabilized { rank.sqrt() } else { rank };
-        Ok(Weight { low_rank: Some(LowRank { down: down.clone(), up: up.clone(), scale }), ..weight })
+        Ok(Weight {
+            low_rank: Some(LowRank { down: down.clone().into(), up: up.clone().into(), scale }),
+            ..weight
+        })
     }
 }
 

@@ -7,12 +7,19 @@
 mod adapter;
 mod error;
 mod folder;
+mod kept;
+mod names;
 mod plan;
 mod source;
+mod stored;
 mod tokenizer;
+mod weight;
 
 pub use error::Error;
 pub use folder::{Folder, unsupported};
+pub use kept::{Kept, window_tokens};
 pub use plan::{CACHE_BLOCK_TOKENS, Sizes};
-pub use source::{EMBEDDINGS, LowRank, Quantized, Source, Weight, WeightSource, mismatch, read_into};
+pub use source::{EMBEDDINGS, Source, WeightSource, mismatch};
+pub use stored::{Stored, from_e2m1, from_e4m3, from_e8m0};
 pub use tokenizer::FolderTokenizer;
+pub use weight::{LowRank, Mode, Quantized, Weight};

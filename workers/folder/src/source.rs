@@ -2,15 +2,15 @@
 //! that loading never holds a second copy of the model.
 
 use std::collections::BTreeMap;
-use std::fs::File;
-use std::os::unix::fs::FileExt;
 use std::path::Path;
+use std::sync::Arc;
 
-use drover_shared::Problem;
 use drover_shared::folder::{Dtype, Tensor, Weights};
 
 use crate::adapter::Adapter;
 use crate::error::{Error, Result, invalid};
+use crate::names::canonical;
+use crate::{Mode, Quantized, Stored, Weight};
 
 pub const EMBEDDINGS: &str = "model.embed_tokens.weight";
 pub const HEAD: &str = "lm_head.weight";
@@ -26,43 +26,37 @@ pub trait WeightSource {
 }
 
 pub struct Source {
-    tensors: BTreeMap<String, Tensor>,
+    tensors: BTreeMap<String, Stored>,
+    /// In `gate_up_proj`, gates and ups take turns. Otherwise all gates come first.
+    interleaves: bool,
     adapter: Option<Adapter>,
 }
 
-/// Where one weight's numbers lie.
-pub struct Weight {
-    pub stored: Tensor,
-    /// If set, `stored` holds small integers, packed into 32-bit words.
-    pub quantized: Option<Quantized>,
-    pub low_rank: Option<LowRank>,
-}
-
-/// MLX's affine quantization: each group of a row's numbers has a scale and a bias.
-pub struct Quantized {
-    pub scales: Tensor,
-    pub biases: Tensor,
-    pub group: usize,
-    pub bits: usize,
-}
-
-/// An adapter adds `scale * up * down` to the weight.
-pub struct LowRank {
-    pub down: Tensor,
-    pub up: Tensor,
-    pub scale: f64,
-}
-
 impl Source {
-    pub fn new(weights: Weights, adapter: Option<&Path>) -> Result<Self> {
-        let tensors = weights.tensors.into_iter().map(|(name, tensor)| (canonical(&name), tensor)).collect();
-        let plain = Self { tensors, adapter: None };
+    pub fn new(weights: Weights, language: &str, adapter: Option<&Path>) -> Result<Self> {
+        let interleaves = language == "gpt_oss";
+        let entry = |(name, tensor): (String, Tensor)| {
+            let stored = match tensor.shape[..] {
+                [experts, rows, blocks, bytes] if name.ends_with("_blocks") => {
+                    Tensor { shape: vec![experts, rows, blocks.saturating_mul(bytes)], ..tensor }.into()
+                }
+                _ if interleaves && name.ends_with("_proj") => Stored::transposed(tensor),
+                _ => tensor.into(),
+            };
+            (canonical(&name), stored)
+        };
+        let plain =
+            Self { tensors: weights.tensors.into_iter().map(entry).collect(), interleaves, adapter: None };
         let adapter = adapter.map(|folder| Adapter::open(folder, |name| plain.has(name))).transpose()?;
         Ok(Self { adapter, ..plain })
     }
 
     pub fn has(&self, name: &str) -> bool {
-        self.find(name).is_some()
+        self.find(name).is_some() || self.half_of(name).is_some()
+    }
+
+    pub fn shape(&self, name: &str) -> Option<Vec<usize>> {
+        self.find(name).map(|stored| stored.shape())
     }
 
     pub fn weight(&self, name: &str, shape: &[usize]) -> Result<Weight> {
@@ -80,12 +74,13 @@ impl Source {
 
     /// The weight `name`, which the model keeps under the name `stored`.
     pub(crate) fn tied_weight(&self, name: &str, stored: &str, shape: &[usize]) -> Result<Weight> {
-        let module = stored.trim_end_matches(".weight");
-        let weight = match *shape {
-            [rows, columns] if self.has(&format!("{module}.scales")) => {
-                self.quantized(module, rows, columns)?
+        let weight = match (self.half_of(stored), shape) {
+            (Some((both, half)), &[rows, ref rest @ ..]) => {
+                let both = self.unadapted(&both, &[&[2 * rows], rest].concat())?;
+                let at = |row| if self.interleaves { 2 * row + half } else { half * rows + row };
+                both.pick(&(0..rows).map(|row| at(row) as u32).collect())
             }
-            _ => Weight::plain(self.floats(stored, shape)?),
+            _ => self.unadapted(stored, shape)?,
         };
         match &self.adapter {
             Some(adapter) => adapter.apply(name, shape, weight),
@@ -93,103 +88,110 @@ impl Source {
         }
     }
 
-    /// The shapes tell the bits and the group, so a layer with settings of its own needs nothing from the config.
-    fn quantized(&self, module: &str, rows: usize, columns: usize) -> Result<Weight> {
-        let (name, scales) = (format!("{module}.weight"), format!("{module}.scales"));
-        let stored = self.require(&name)?;
-        let last = |tensor: &Tensor| tensor.shape.last().copied().unwrap_or(0);
-        let (words, groups) = (last(&stored), last(&self.require(&scales)?));
-        let bits =
-            [2, 3, 4, 5, 6, 8].into_iter().find(|bits| columns.checked_mul(*bits) == words.checked_mul(32));
-        let group = [32, 64, 128].into_iter().find(|group| groups.checked_mul(*group) == Some(columns));
-        let is_packed = stored.dtype == Dtype::Other("U32".into()) && stored.shape == [rows, words];
-        let Some((bits, group)) = bits.zip(group).filter(|_| is_packed) else {
-            return Err(mismatch(&format!(
-                "the tensor `{name}` is {:?} with {groups} scales a row, which is no quantization of {:?}",
-                stored.shape,
-                [rows, columns]
-            )));
+    fn unadapted(&self, name: &str, shape: &[usize]) -> Result<Weight> {
+        let stored = self.require(name)?;
+        let module = name.trim_end_matches(".weight");
+        let scales =
+            ["scales", "weight_scale"].iter().find_map(|part| self.find(&format!("{module}.{part}")));
+        let weight = match (shape, scales) {
+            _ if stored.dtype().is_float() => {
+                // A convolution's weights have dimensions of one, in places that differ.
+                let sizes = |shape: &[usize]| Vec::from_iter(shape.iter().copied().filter(|&size| size != 1));
+                let squeezed = stored.reshaped(shape).filter(|_| sizes(&stored.shape()) == sizes(shape));
+                squeezed.or((stored.shape() == shape).then(|| stored.clone())).map(Weight::plain)
+            }
+            (&[rows, columns], Some(scales)) => {
+                let quantized = match stored.dtype() {
+                    Dtype::E4m3 => fp8(&stored, &scales, rows, columns),
+                    Dtype::U8 | Dtype::U32 => self.packed(module, &stored, scales, rows, columns),
+                    _ => return Err(stored.unknown_type()),
+                };
+                quantized.map(|it| Weight { quantized: Some(it), ..Weight::plain(stored.clone()) })
+            }
+            _ => return Err(stored.unknown_type()),
         };
-        let part = |name: &str| self.floats(name, &[rows, groups]);
-        let quantized =
-            Quantized { scales: part(&scales)?, biases: part(&format!("{module}.biases"))?, group, bits };
-        Ok(Weight { stored, quantized: Some(quantized), low_rank: None })
+        weight.ok_or_else(|| match stored.dtype().is_float() {
+            true => mismatch(&format!("the tensor `{name}` is {:?}, not {shape:?}", stored.shape())),
+            false => mismatch(&format!(
+                "the tensor `{name}` is {:?}, which with its scales is no quantization of {shape:?}",
+                stored.shape()
+            )),
+        })
     }
 
-    fn floats(&self, name: &str, shape: &[usize]) -> Result<Tensor> {
-        let found = self.require(name)?;
-        if let Dtype::Other(kind) = &found.dtype {
-            return Err(Problem::Quantization(kind.clone()).at(&found.file).into());
-        }
-        if found.shape != shape {
-            return Err(mismatch(&format!("the tensor `{name}` is {:?}, not {shape:?}", found.shape)));
-        }
-        Ok(found)
+    /// The shapes tell the mode, so a layer with settings of its own needs nothing from the config.
+    fn packed(
+        &self,
+        module: &str,
+        stored: &Stored,
+        scales: Stored,
+        rows: usize,
+        columns: usize,
+    ) -> Option<Quantized> {
+        let (&[stored_rows, words], &[scale_rows, groups]) = (&stored.shape()[..], &scales.shape()[..])
+        else {
+            return None;
+        };
+        let row_bits = words.checked_mul(8 * stored.dtype().bytes()?)?;
+        let bits =
+            [2, 3, 4, 5, 6, 8].into_iter().find(|bits| columns.checked_mul(*bits) == Some(row_bits))?;
+        let group = [16, 32, 64, 128].into_iter().find(|it| groups.checked_mul(*it) == Some(columns))?;
+        let biases = self.find(&format!("{module}.biases"));
+        let fits = |biases: &Stored| biases.dtype().is_float() && biases.shape() == scales.shape();
+        let mode = match (scales.dtype(), stored.dtype(), bits, group) {
+            (Dtype::U8, _, 4, 32) => Mode::Mxfp4,
+            (Dtype::U8, Dtype::U32, 8, 32) => Mode::Mxfp8,
+            (Dtype::U8, Dtype::U32, 4, 16) if !self.has(&format!("{module}.global_scale")) => Mode::Nvfp4,
+            (dtype, Dtype::U32, _, 32..) if dtype.is_float() && biases.as_ref().is_some_and(fits) => {
+                Mode::Affine
+            }
+            _ => return None,
+        };
+        let biases = biases.filter(|_| mode == Mode::Affine);
+        (stored_rows == rows && scale_rows == rows).then_some(Quantized { mode, scales, biases, group, bits })
     }
 
-    fn require(&self, name: &str) -> Result<Tensor> {
+    fn require(&self, name: &str) -> Result<Stored> {
         self.find(name).ok_or_else(|| mismatch(&format!("the model has no tensor `{name}`")))
     }
 
-    fn find(&self, name: &str) -> Option<Tensor> {
-        self.tensors.get(name).cloned().or_else(|| self.stacked_expert(name))
-    }
-
-    /// Finds `….experts.3.up_proj.weight` in a checkpoint that keeps all of a layer's experts in one tensor.
-    fn stacked_expert(&self, name: &str) -> Option<Tensor> {
-        let (mlp, rest) = name.split_once(".experts.")?;
-        let (index, part) = rest.split_once('.')?;
-        let expert = |stack: String| slice(self.tensors.get(&format!("{mlp}.{stack}"))?, index.parse().ok()?);
-        // mlx-lm's layout, then that of transformers 5.
-        expert(format!("switch_mlp.{part}")).or_else(|| match part {
-            "down_proj.weight" => expert("experts.down_proj".into()),
-            "gate_proj.weight" | "up_proj.weight" => {
-                let both = expert("experts.gate_up_proj".into())?;
-                let [rows, columns] = both.shape[..] else { return None };
-                let halves = Tensor { shape: vec![2, rows / 2, columns], ..both };
-                slice(&halves, usize::from(part == "up_proj.weight")).filter(|_| rows.is_multiple_of(2))
-            }
-            _ => None,
+    /// It also finds `….experts.3.up_proj.weight` where all of a layer's experts are in one tensor.
+    fn find(&self, name: &str) -> Option<Stored> {
+        self.tensors.get(name).cloned().or_else(|| {
+            let (layer, rest) = name.split_once(".experts.")?;
+            let (index, part) = rest.split_once('.')?;
+            self.tensors.get(&format!("{layer}.experts.{part}"))?.entry(index.parse().ok()?)
         })
     }
-}
 
-impl Weight {
-    pub fn plain(stored: Tensor) -> Self {
-        Self { stored, quantized: None, low_rank: None }
+    /// For an expert's gate or up that is stored together with the other: their name, and which of the two it is.
+    fn half_of(&self, name: &str) -> Option<(String, usize)> {
+        let half = [".gate_proj.", ".up_proj."].iter().position(|part| name.contains(part))?;
+        let both = name.replace(".gate_proj.", ".gate_up_proj.").replace(".up_proj.", ".gate_up_proj.");
+        (name.contains(".experts.") && self.find(&both).is_some()).then_some((both, half))
     }
 }
 
-/// Appends a tensor's bytes. Read rather than mapped: a mapping would count against our memory twice, and crash us
-/// if the file shrank.
-pub fn read_into(bytes: &mut Vec<u8>, tensor: &Tensor) -> Result<()> {
-    let start = bytes.len();
-    bytes.resize(start + tensor.bytes as usize, 0);
-    File::open(&tensor.file)
-        .and_then(|file| file.read_exact_at(&mut bytes[start..], tensor.offset))
-        .map_err(|error| Problem::Unreadable(error.to_string()).at(&tensor.file).into())
-}
-
-/// A tensor's name without the nesting of a multimodal checkpoint, old or new.
-pub fn canonical(name: &str) -> String {
-    match name.strip_prefix("model.language_model.") {
-        Some(rest) => format!("model.{rest}"),
-        None => name.strip_prefix("language_model.").unwrap_or(name).to_owned(),
-    }
+/// Gives every row its own scales, whether the file has them for the tensor, for each row or for blocks.
+fn fp8(stored: &Stored, scales: &Stored, rows: usize, columns: usize) -> Option<Quantized> {
+    let (down, across) = match scales.shape()[..] {
+        [] => (1, 1),
+        [down] => (down, 1),
+        [down, across] => (down, across),
+        _ => return None,
+    };
+    let block = |size: usize, count: usize| match count {
+        1 => Some(size),
+        _ => (0..30).map(|power| 1 << power).find(|block| size.div_ceil(*block) == count),
+    };
+    let (height, group) = (block(rows, down)?, block(columns, across)?);
+    let is_sound =
+        stored.shape() == [rows, columns] && (scales.dtype().is_float() || *scales.dtype() == Dtype::U8);
+    let of_rows: Arc<[u32]> = is_sound.then(|| (0..rows).map(|row| (row / height) as u32).collect())?;
+    let scales = scales.reshaped(&[down, across])?.pick(&of_rows);
+    Some(Quantized { mode: Mode::Fp8, scales, biases: None, group, bits: 8 })
 }
 
 pub fn mismatch(what: &str) -> Error {
     invalid(format!("{what}, so its weights and config.json do not belong together; download it again"))
-}
-
-/// One entry of the first dimension.
-fn slice(stack: &Tensor, index: usize) -> Option<Tensor> {
-    let (&count, shape) = stack.shape.split_first().filter(|(count, _)| index < **count)?;
-    let bytes = stack.bytes / count as u64;
-    Some(Tensor {
-        offset: stack.offset + bytes * index as u64,
-        bytes,
-        shape: shape.to_vec(),
-        ..stack.clone()
-    })
 }

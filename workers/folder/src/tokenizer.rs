@@ -11,8 +11,16 @@ use tokenizers::DecoderWrapper;
 use crate::error::Result;
 
 /// Configs often leave these out, although no model means to write past one.
-const TURN_ENDS: [&str; 6] =
-    ["<|im_end|>", "<end_of_turn>", "<|eot_id|>", "<|eom_id|>", "<|endoftext|>", "<|end_of_text|>"];
+const TURN_ENDS: [&str; 8] = [
+    "<|im_end|>",
+    "<end_of_turn>",
+    "<turn|>",
+    "<end_of_utterance>",
+    "<|eot_id|>",
+    "<|eom_id|>",
+    "<|endoftext|>",
+    "<|end_of_text|>",
+];
 
 pub struct FolderTokenizer {
     inner: tokenizers::Tokenizer,

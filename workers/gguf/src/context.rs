@@ -3,7 +3,7 @@
 
 use std::ptr::{NonNull, null_mut};
 
-use drover_runtime::{EngineError, SeqId, Token};
+use drover_runtime::{EngineError, ImageRows, SeqId, Token};
 use llama_cpp_2::context::session::LlamaStateSeqFlags;
 use llama_cpp_sys_2 as sys;
 
@@ -32,16 +32,18 @@ pub enum Part {
 
 /// One step's tokens.
 #[derive(Default)]
-pub struct Inputs {
+pub struct Inputs<'a> {
     tokens: Vec<i32>,
     positions: Vec<i32>,
     sequences: Vec<i32>,
     outputs: Vec<i8>,
     /// For the MTP head: a hidden state for each token.
     pub hidden: Vec<f32>,
+    /// In place of the tokens and their positions.
+    pub image: Option<&'a ImageRows>,
 }
 
-impl Inputs {
+impl Inputs<'_> {
     pub fn push(&mut self, seq: SeqId, position: usize, token: Token, is_output: bool) {
         self.tokens.push(token as i32);
         self.positions.push(position as i32);
@@ -91,7 +93,7 @@ impl Context {
         assert!([0, inputs.len() * self.model.width()].contains(&inputs.hidden.len()));
         let mut counts = vec![1; inputs.len()];
         let mut sequences: Vec<*mut i32> = inputs.sequences.iter_mut().map(std::ptr::from_mut).collect();
-        let batch = sys::llama_batch {
+        let mut batch = sys::llama_batch {
             n_tokens: inputs.len() as i32,
             token: inputs.tokens.as_mut_ptr(),
             embd: if inputs.hidden.is_empty() { null_mut() } else { inputs.hidden.as_mut_ptr() },
@@ -100,9 +102,25 @@ impl Context {
             seq_id: sequences.as_mut_ptr(),
             logits: inputs.outputs.as_mut_ptr(),
         };
+        let mut by_axis = Vec::new();
+        if let Some(image) = inputs.image {
+            assert_eq!(image.embeddings.len(), inputs.len() * self.model.input_width());
+            for axis in 0..self.model.axes() {
+                by_axis.extend(image.positions[..inputs.len()].iter().map(|position| position[axis] as i32));
+            }
+            (batch.token, batch.embd) = (null_mut(), image.embeddings.as_ptr().cast_mut());
+            batch.pos = by_axis.as_mut_ptr();
+        }
+        let is_bidirectional = inputs.image.is_some_and(|image| image.is_bidirectional);
+        let raw = self.raw.as_ptr();
+        // SAFETY: see the type. Embedding models have their own setting, so it changes only around such an image.
+        let set_causal = |on| is_bidirectional.then(|| unsafe { sys::llama_set_causal_attn(raw, on) });
         log::forget();
-        // SAFETY: every array has an entry for each token, and is copied before the call returns.
-        match unsafe { sys::llama_decode(self.raw.as_ptr(), batch) } {
+        set_causal(false);
+        // SAFETY: every array has an entry for each token, is only read, and is copied before the call returns.
+        let status = unsafe { sys::llama_decode(raw, batch) };
+        set_causal(true);
+        match status {
             0 => Ok(()),
             1 => Err(EngineError::CacheFull),
             status => Err(log::explain(&format!("llama.cpp's step failed ({status})"), EngineError::Failed)),
@@ -133,10 +151,10 @@ impl Context {
         unsafe { row(drover_hidden(self.raw.as_ptr(), index as i32), self.model.width()) }
     }
 
-    /// Keeps the first `len` tokens. False if a recurrent state stands in the way, which it never does for zero.
-    pub fn truncate(&mut self, seq: SeqId, len: usize) -> bool {
+    /// Keeps the cells before `time`. False if a recurrent state stands in the way, which it never does for zero.
+    pub fn truncate(&mut self, seq: SeqId, time: usize) -> bool {
         // SAFETY: see the type.
-        unsafe { sys::llama_memory_seq_rm(self.memory(), seq as i32, len as i32, -1) }
+        unsafe { sys::llama_memory_seq_rm(self.memory(), seq as i32, time as i32, -1) }
     }
 
     /// Has `to` share the cells of `from`, from `start` to `end` or to the last. It takes a recurrent state whole.

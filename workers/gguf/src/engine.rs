@@ -1,12 +1,15 @@
 //! Steps and cache operations. All sequences share one pool of cells, so a fork copies no attention cache.
 
 use drover_runtime::{
-    Batch, Block, Engine, EngineError, Limits, LoadRequest, Loaded, LoadedEmbedder, Mask, Plan, Probe, SeqId,
+    Batch, Block, Encoded, Engine, EngineError, Limits, LoadRequest, Loaded, LoadedEmbedder, Mask, Pixels,
+    Plan, Probe, SeqId,
 };
 
 use crate::context::{Context, Inputs, Part};
 use crate::head::Head;
 use crate::model::Model;
+use crate::projector::Projector;
+use crate::times::Times;
 use crate::{load, log, plan, probe};
 
 /// A magic number and the sequence come before every copy of a cache.
@@ -18,13 +21,14 @@ pub struct Gguf {
     /// `None` only once growing has failed for good.
     context: Option<Context>,
     head: Option<Head>,
+    projector: Option<Projector>,
     /// By sequence. llama.cpp's own count is wrong until a restored sequence has its state.
-    lengths: Vec<usize>,
+    times: Vec<Times>,
     /// llama.cpp copies only whole sequences, so a block is made into this one on its way in or out.
     spare: SeqId,
     /// A copy of the windows and the state of an empty sequence.
     no_state: Vec<u8>,
-    /// The step that was submitted.
+    /// The step that was submitted, for the head.
     batch: Batch,
     /// Where each of its outputs was.
     rows: Vec<usize>,
@@ -35,7 +39,7 @@ pub struct Gguf {
 type Result<T> = std::result::Result<T, EngineError>;
 
 impl Gguf {
-    pub(crate) fn new(model: &'static Model, limits: &Limits) -> Result<Self> {
+    pub(crate) fn new(model: &'static Model, projector: Option<Projector>, limits: &Limits) -> Result<Self> {
         let (mut context, head) = open(model, limits)?;
         let spare = limits.sequences;
         Ok(Self {
@@ -44,7 +48,8 @@ impl Gguf {
             no_state: context.get(spare, Part::State)?,
             context: Some(context),
             head,
-            lengths: vec![0; limits.sequences],
+            projector,
+            times: vec![Times::default(); limits.sequences],
             spare,
             batch: Batch::default(),
             rows: Vec::new(),
@@ -66,11 +71,11 @@ impl Gguf {
 
     fn copy_sequence(&mut self, from: SeqId, to: SeqId, len: usize) -> Result<()> {
         // Some kinds of cache can copy only a whole sequence.
-        let end = (len < self.lengths[from]).then_some(len);
+        let end = (len < self.times[from].len()).then(|| self.times[from].after(len));
         if end.is_none() || self.model.has_blocks() {
             self.context().share(from, to, 0, end);
         }
-        self.lengths[to] = len;
+        self.times[to] = self.times[from].prefix(len);
         // llama.cpp never recycles a cell that two sequences share, so a fork that kept its source's window would pin
         // every stale cell, and fill the sliding-window cache.
         if self.model.window > 0 {
@@ -96,7 +101,6 @@ impl Gguf {
         {
             bytes.truncate(rest.len());
             bytes.extend(&no_state[HEADER_BYTES..]);
-            bytes.shrink_to_fit();
         }
         Ok(bytes)
     }
@@ -129,16 +133,26 @@ impl Engine for Gguf {
 
     fn submit(&mut self, batch: &Batch) -> Result<()> {
         let mut inputs = Inputs::default();
+        inputs.image = batch.image.as_ref();
         self.rows = batch.output_rows().map(|row| row as usize).collect();
         self.is_head_step = false;
         for (chunk, tokens) in batch.iter() {
             for (index, &token) in tokens.iter().enumerate() {
-                inputs.push(chunk.seq, chunk.position + index, token, index + chunk.outputs >= chunk.len);
+                inputs.push(
+                    chunk.seq,
+                    chunk.position - chunk.shift + index,
+                    token,
+                    index + chunk.outputs >= chunk.len,
+                );
             }
         }
         self.context().decode(&mut inputs)?;
-        batch.chunks.iter().for_each(|chunk| self.lengths[chunk.seq] += chunk.len);
-        self.batch.clone_from(batch);
+        batch.chunks.iter().for_each(|chunk| self.times[chunk.seq].extend(chunk, inputs.image));
+        // The head cannot read an image, and starts anew after it.
+        match batch.image {
+            Some(_) => self.batch.clear(),
+            None => self.batch.clone_from(batch),
+        }
         Ok(())
     }
 
@@ -163,10 +177,15 @@ impl Engine for Gguf {
         self.context().logits(index)
     }
 
+    fn encode(&mut self, pixels: Pixels) -> Result<Encoded> {
+        self.projector.ok_or_else(|| EngineError::Failed("the model has no projector".into()))?.encode(pixels)
+    }
+
     fn truncate(&mut self, seq: SeqId, len: usize) -> Result<()> {
-        self.lengths[seq] = len;
+        let time = self.times[seq].after(len);
+        self.times[seq].truncate(len);
         self.head.iter_mut().for_each(|head| head.truncate(seq, len));
-        let is_cut = self.context().truncate(seq, len);
+        let is_cut = self.context().truncate(seq, time);
         is_cut
             .then_some(())
             .ok_or_else(|| EngineError::Failed("llama.cpp cannot cut a sequence short".into()))
@@ -191,34 +210,38 @@ impl Engine for Gguf {
 
     fn shortest_cut(&self, seq: SeqId) -> usize {
         match self.context.as_ref().map_or(0, |context| context.oldest(seq)) {
-            _ if self.model.is_recurrent => self.lengths[seq],
+            _ if self.model.is_recurrent => self.times[seq].len(),
             0 => 0,
-            oldest => self.lengths[seq].min(oldest + self.model.window),
+            oldest => self.times[seq].reaching(oldest + self.model.window),
         }
     }
 
-    fn save(&mut self, &Block { seq, position, len, .. }: &Block) -> Result<Vec<u8>> {
-        if !self.model.has_blocks() {
-            return Ok(Vec::new());
+    fn save(&mut self, block: &Block) -> Result<Vec<u8>> {
+        let mut bytes = Ok(Vec::new());
+        if self.model.has_blocks() {
+            let [start, end] = [0, block.len].map(|len| self.times[block.seq].after(block.position + len));
+            let spare = self.spare;
+            self.context().share(block.seq, spare, start, Some(end));
+            bytes = self.spare_cells();
+            self.context().truncate(spare, 0);
         }
-        let spare = self.spare;
-        self.context().share(seq, spare, position, Some(position + len));
-        let bytes = self.spare_cells();
-        self.context().truncate(spare, 0);
-        bytes
+        Ok([&bytes?, self.times[block.seq].save(block)].concat())
     }
 
     fn restore(&mut self, block: &Block, bytes: &[u8]) -> Result<()> {
+        let cells = bytes.len().checked_sub(block.len * size_of::<u32>());
+        let (cells, times) =
+            bytes.split_at(cells.ok_or_else(|| EngineError::Invalid("a short block".into()))?);
         if self.model.has_blocks() {
             let spare = self.spare;
-            let is_read = self.context().set(spare, Part::All, bytes);
+            let is_read = self.context().set(spare, Part::All, cells);
             if is_read {
                 self.context().share(spare, block.seq, 0, None);
             }
             self.context().truncate(spare, 0);
             is_read.then_some(()).ok_or(EngineError::CacheFull)?;
         }
-        self.lengths[block.seq] += block.len;
+        self.times[block.seq].restore(times);
         Ok(())
     }
 

@@ -13,7 +13,9 @@ mod log;
 mod model;
 mod plan;
 mod probe;
+mod projector;
 mod reranker;
+mod times;
 mod token_types;
 mod tokenizer;
 

@@ -4,13 +4,14 @@ use std::ffi::CString;
 use std::pin::Pin;
 use std::sync::{Arc, OnceLock};
 
-use drover_runtime::{Batch, Engine, EngineError, LoadRequest, Loaded};
+use drover_runtime::{Batch, Engine, EngineError, LoadRequest, Loaded, Vision};
 use llama_cpp_2::llama_backend::LlamaBackend;
 use llama_cpp_2::model::params::LlamaModelParams;
 use llama_cpp_2::{LlamaBackendDeviceType, list_llama_ggml_backend_devices};
 
 use crate::engine::Gguf;
 use crate::model::Model;
+use crate::projector::{Needs, Projector};
 use crate::tokenizer::GgufTokenizer;
 use crate::{about, kernels, log};
 
@@ -18,8 +19,23 @@ pub fn load(request: &LoadRequest) -> Result<Loaded<Gguf>, EngineError> {
     start()?;
     tracing::info!("kernels: {}", kernels::describe());
     let model = text_model(request, model_parameters(request)?)?;
-    let limits = model.limits(request);
-    let mut engine = Gguf::new(model, &limits)?;
+    let mut limits = model.limits(request);
+    let mut about = about::read(&model.llama, request, limits.context);
+    // It goes where the plan counts it, with the output layer.
+    let gpu = gpus(request.gpus as usize)?.pop().filter(|_| request.gpu_layers != Some(0));
+    let projector = match Projector::open(request, model, gpu) {
+        Err(EngineError::Invalid(problem)) if request.projector_was_found => {
+            about.warnings.push(format!(
+                "it reads no images, since {problem}; set `projector` to the right file, or `vision = false`"
+            ));
+            None
+        }
+        opened => opened?,
+    };
+    if projector.is_some() {
+        limits.batch_tokens = limits.batch_tokens.max(Needs::of(request, gpu.is_some()).batch_tokens());
+    }
+    let mut engine = Gguf::new(model, projector, &limits)?;
 
     // A GPU takes more memory in its first large step, and too little should show now.
     let tokens = if request.gpus > 0 { limits.batch_tokens.min(limits.cache_tokens) } else { 1 };
@@ -33,7 +49,8 @@ pub fn load(request: &LoadRequest) -> Result<Loaded<Gguf>, EngineError> {
         engine,
         tokenizer: Arc::new(GgufTokenizer::new(model.llama.vocab())),
         limits,
-        about: about::read(&model.llama, request, limits.context),
+        about,
+        vision: projector.map(|projector| Arc::new(projector) as Arc<dyn Vision>),
         cache_layout: format!("{} {:?} {is_long}", model.cache_type, request.flash_attention),
     })
 }

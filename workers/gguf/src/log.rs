@@ -1,5 +1,6 @@
 //! llama.cpp's log. Its calls fail with a null pointer or a number, and the reason is only here.
 
+use std::cell::Cell;
 use std::ffi::{CStr, c_char, c_void};
 
 use drover_runtime::EngineError;
@@ -22,6 +23,16 @@ const OUT_OF_MEMORY: &[&str] = &[
 
 static ERRORS: Mutex<Vec<String>> = Mutex::new(Vec::new());
 
+thread_local!(static IS_ASIDE: Cell<bool> = const { Cell::new(false) });
+
+/// For work beside the engine's thread, whose errors must not be blamed on a step.
+pub fn aside<T>(work: impl FnOnce() -> T) -> T {
+    IS_ASIDE.set(true);
+    let outcome = work();
+    IS_ASIDE.set(false);
+    outcome
+}
+
 #[allow(unsafe_code)]
 pub fn capture() {
     unsafe extern "C" fn record(level: sys::ggml_log_level, text: *const c_char, _: *mut c_void) {
@@ -32,7 +43,7 @@ pub fn capture() {
             sys::GGML_LOG_LEVEL_ERROR => {
                 tracing::error!("{text}");
                 let mut errors = ERRORS.lock();
-                if errors.len() < MAX_ERRORS {
+                if errors.len() < MAX_ERRORS && !IS_ASIDE.get() {
                     errors.push(without_function(text).to_owned());
                 }
             }
@@ -41,7 +52,10 @@ pub fn capture() {
         }
     }
     // SAFETY: `record` has the callback's signature, may be called from any thread, and uses no user data.
-    unsafe { sys::llama_log_set(Some(record), std::ptr::null_mut()) }
+    unsafe {
+        sys::llama_log_set(Some(record), std::ptr::null_mut());
+        sys::mtmd_log_set(Some(record), std::ptr::null_mut());
+    }
 }
 
 /// Drops the errors so far, so that they are not blamed for a later failure.

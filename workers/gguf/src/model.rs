@@ -106,6 +106,21 @@ impl Model {
         self.llama.n_embd_out() as usize
     }
 
+    /// Of an image's embeddings, which some models take for several layers at once.
+    pub fn input_width(&self) -> usize {
+        // SAFETY: this only reads the model.
+        unsafe { sys::llama_model_n_embd_inp(self.raw()) as usize }
+    }
+
+    /// Of a token's position.
+    pub fn axes(&self) -> usize {
+        // SAFETY: this only reads the model.
+        match unsafe { sys::llama_model_rope_type(self.raw()) } {
+            sys::LLAMA_ROPE_TYPE_MROPE | sys::LLAMA_ROPE_TYPE_IMROPE => 4,
+            _ => 1,
+        }
+    }
+
     /// A key under the architecture's prefix.
     pub fn setting(&self, key: &str) -> Option<String> {
         self.llama.meta_val_str(&format!("{}.{key}", self.architecture())).ok()
@@ -129,8 +144,7 @@ impl Model {
             (false, 0) => Cuts::Anywhere,
             (false, _) => Cuts::Limited,
         };
-        // Each then has its own window or state: those that run, a checkpoint for each, and two for shared prefixes.
-        let stateful = 2 * (request.parallel.max(1) as usize + 1);
+        let stateful = Limits::stateful_sequences(request.parallel as usize);
         // Growing past it would change the meaning of the cached keys.
         let stays_short = self.long_rope_from().is_some_and(|from| usual.cache_tokens <= from);
         Limits {

@@ -5,12 +5,13 @@
 
 use std::path::Path;
 
-use drover_runtime::{EngineError, LoadRequest, gpu_overhead, process_overhead};
+use drover_runtime::{ENCODED_IMAGE_BYTES, EngineError, LoadRequest, gpu_overhead, process_overhead};
 use drover_shared::{Cost, Footprint, Plan, Weights};
 use llama_cpp_2::model::params::LlamaModelParams;
 
 use crate::context::Context;
 use crate::model::Model;
+use crate::projector::Needs;
 use crate::{embedder, head, load};
 
 /// Larger than the windows of two requests.
@@ -46,10 +47,24 @@ pub fn plan(request: &LoadRequest) -> Result<Plan, EngineError> {
         on_cpu.scratch.per_token += if reads_whole { logits } else { 0.0 };
         on_cpu.scratch.fixed += logits * f64::from(BATCH);
     }
+    add_projector(&mut on_cpu, Needs::of(request, false), ENCODED_IMAGE_BYTES);
+    add_projector(&mut on_gpu, Needs::of(request, true), 0);
     on_gpu.scratch += gpu_overhead();
     on_gpu.weights.output = on_gpu.weights.output.saturating_add(files.tied_bytes);
     // The mask grows with the batch times the cache.
     Ok(Plan { on_cpu, on_gpu, offloads: true, most_batch_tokens: Some(2048) })
+}
+
+/// An image that must go in one step may enlarge the batch that was planned.
+fn add_projector(footprint: &mut Footprint, needs: Needs, encoded_bytes: usize) {
+    if needs.bytes > 0 {
+        let Footprint { weights, scratch, window_tokens, .. } = footprint;
+        let more = needs.batch_tokens().saturating_sub(BATCH as usize) as f64;
+        weights.output = weights.output.saturating_add(needs.bytes as u64);
+        scratch.fixed += more * scratch.per_batch_token + encoded_bytes as f64;
+        scratch.per_token += more * scratch.per_batch_and_cache_token;
+        window_tokens.fixed += more;
+    }
 }
 
 fn of_text_model(model: &'static Model) -> Result<Footprint, EngineError> {

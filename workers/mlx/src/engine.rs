@@ -1,11 +1,13 @@
-use drover_decoder::Decoder;
-use drover_folder::{Folder, Sizes};
+use drover_decoder::{Caches, Decoder, Scaler, Tower};
+use drover_folder::{Folder, Kept, Sizes};
 use drover_runtime::{
-    Batch, Block, Engine, EngineError, LoadRequest, Loaded, Mask, Plan, Probe, SeqId, process_overhead,
+    Batch, Block, Encoded, Engine, EngineError, LoadRequest, Loaded, Mask, Pixels, Plan, Probe, SeqId,
+    process_overhead,
 };
-use mlx_rs::{Array, Device, memory, transforms};
+use drover_shared::folder::Quantization;
+use mlx_rs::{Array, Device, Dtype, memory, transforms};
 
-use crate::backend::{Cache, Loader, Step};
+use crate::backend::{Cached, Loader, Step};
 use crate::error::{Result, invalid};
 
 const HAS_METAL: bool = cfg!(target_os = "macos");
@@ -15,9 +17,9 @@ const SPARE_BYTES: usize = 256 << 20;
 
 pub struct Mlx {
     decoder: Decoder<Loader>,
-    /// By sequence.
-    caches: Vec<Cache>,
-    layers: usize,
+    tower: Option<Tower<Loader>>,
+    caches: Caches<Cached>,
+    dtype: Dtype,
     /// The submitted step's logits, if it has any, and then the caches that it writes.
     pending: Option<(Option<Array>, Vec<Array>)>,
     /// The last step's rows, end to end.
@@ -56,35 +58,59 @@ impl Engine for Mlx {
         Ok(&self.logits[row * self.vocabulary..][..self.vocabulary])
     }
 
+    fn encode(&mut self, pixels: Pixels) -> std::result::Result<Encoded, EngineError> {
+        Ok(self.tower.as_ref().ok_or_else(|| invalid("this model has no vision"))?.encode(pixels)?)
+    }
+
     fn truncate(&mut self, seq: SeqId, len: usize) -> std::result::Result<(), EngineError> {
-        Ok(self.caches[seq].truncate(len as i32)?)
+        self.caches.truncate(seq, len)?;
+        Ok(self.settle(seq)?)
     }
 
     fn fork(&mut self, from: SeqId, to: SeqId, len: usize) -> std::result::Result<(), EngineError> {
-        self.caches[to] = self.caches[from].fork(len as i32)?;
-        Ok(())
+        self.caches.fork(from, to, len)?;
+        Ok(self.settle(to)?)
+    }
+
+    fn shortest_cut(&self, seq: SeqId) -> usize {
+        self.caches.shortest_cut(seq)
     }
 
     fn save(&mut self, block: &Block) -> std::result::Result<Vec<u8>, EngineError> {
-        Ok(self.caches[block.seq].save(block.position as i32, block.len as i32)?)
+        Ok(self.caches.save(block)?)
     }
 
     fn restore(&mut self, block: &Block, bytes: &[u8]) -> std::result::Result<(), EngineError> {
-        let heads =
-            self.decoder.stages.iter().flat_map(|stage| stage.attention()).map(|attention| attention.heads);
-        let shapes: Vec<_> =
-            heads.map(|it| [1, it.keys, block.len, it.width].map(|size| size as i32)).collect();
-        Ok(self.caches[block.seq].restore(block.position as i32, &shapes, bytes)?)
+        self.caches.restore(block, bytes, |_, bytes, shape| Cached::from_bytes(bytes, shape, self.dtype))?;
+        Ok(self.settle(block.seq)?)
+    }
+
+    fn save_state(&mut self, seq: SeqId) -> std::result::Result<Vec<u8>, EngineError> {
+        Ok(self.caches.save_state(seq)?)
+    }
+
+    fn restore_state(&mut self, seq: SeqId, bytes: &[u8]) -> std::result::Result<(), EngineError> {
+        let layers = self.decoder.stages.iter().flat_map(|stage| stage.range.clone());
+        let types: Vec<_> =
+            layers.map(|it| if self.caches.is_recurrent(it) { Dtype::Float32 } else { self.dtype }).collect();
+        Ok(self.caches.restore_state(seq, bytes, |layer, bytes, shape| {
+            Cached::from_bytes(bytes, shape, types[layer])
+        })?)
     }
 
     fn free(&mut self, seq: SeqId) {
-        self.caches[seq] = Cache::new(self.layers);
+        self.caches.free(seq);
     }
 }
 
 impl Mlx {
+    /// Until a copy is evaluated, it holds all of its origin.
+    fn settle(&self, seq: SeqId) -> Result<()> {
+        Ok(transforms::eval(self.caches.stores(seq).map(|store| &store.0))?)
+    }
+
     fn start(&mut self, batch: &Batch) -> Result<()> {
-        let mut step = Step::new(batch, &mut self.caches);
+        let mut step = Step::new(batch, &mut self.caches, self.dtype);
         let mut residual = self.decoder.embed(&mut step)?;
         for stage in &self.decoder.stages {
             stage.forward(&mut step, &mut residual)?;
@@ -92,8 +118,13 @@ impl Mlx {
         let logits =
             batch.output_rows().next().map(|_| self.decoder.logits(&mut step, &residual)).transpose()?;
         // The caches too, or each would drag the graph of every step that had no logits behind it.
-        let written: Vec<Array> =
-            batch.chunks.iter().flat_map(|chunk| self.caches[chunk.seq].arrays()).cloned().collect();
+        let written: Vec<Array> = batch
+            .chunks
+            .iter()
+            .flat_map(|chunk| self.caches.stores(chunk.seq))
+            .map(|it| it.0.clone())
+            .collect();
+        self.caches.advance(batch);
         transforms::async_eval(logits.iter().chain(&written))?;
         self.pending = Some((logits, written));
         Ok(())
@@ -110,7 +141,10 @@ impl Mlx {
 /// The GPU's memory is the system's, so it is the same on both.
 fn plan(request: &LoadRequest) -> Result<Plan> {
     let sizes = Sizes::read(request)?;
-    let mut footprint = sizes.footprint(1.0, if sizes.model.is_full_precision() { 4.0 } else { 2.0 });
+    // FP8 gains a scale and a bias for every 32.
+    let factor = if sizes.model.config.quantization == Some(Quantization::Fp8) { 1.125 } else { 1.0 };
+    let mut footprint =
+        sizes.footprint(factor, if sizes.model.is_full_precision() { 4.0 } else { 2.0 }, HAS_METAL);
     footprint.scratch += process_overhead(sizes.model.config.vocabulary as usize);
     Ok(Plan { on_cpu: footprint.clone(), on_gpu: footprint, ..Plan::default() })
 }
@@ -129,13 +163,9 @@ fn load(request: &LoadRequest) -> Result<Loaded<Mlx>> {
     let tokenizer = folder.tokenizer()?;
     Device::set_default(&if on_gpu { Device::gpu() } else { Device::cpu() });
     memory::set_cache_limit(SPARE_BYTES)?;
-    let decoder = Decoder::load(
-        &mut Loader::new(&folder, on_gpu)?,
-        &folder.family,
-        &folder,
-        folder.limits.context,
-        &[1.0],
-    )?;
+    let mut loader = Loader::new(&folder, on_gpu)?;
+    let decoder = Decoder::load(&mut loader, &folder.family, &folder, folder.limits.context, &[1.0])?;
+    let tower = Tower::load(loader, 0, &folder)?;
     memory::clear_cache()?;
     if on_gpu {
         // Keeps macOS from paging the weights out between requests. It refuses if they are most of its memory.
@@ -143,14 +173,13 @@ fn load(request: &LoadRequest) -> Result<Loaded<Mlx>> {
             tracing::warn!("the weights may be paged out: {}", error.what());
         }
     }
-    let layers = folder.family.layers.len();
-    let caches = (0..folder.limits.sequences).map(|_| Cache::new(layers)).collect();
-    let vocabulary = folder.config.vocabulary as usize;
-    Ok(folder.loaded(
-        Mlx { decoder, caches, layers, pending: None, logits: Vec::new(), vocabulary },
-        "",
-        tokenizer,
-    ))
+    let (dtype, vocabulary) = (loader.dtype, folder.config.vocabulary as usize);
+    let number_bytes = if dtype == Dtype::Float32 { 4 } else { 2 };
+    let caches =
+        Caches::new(Kept::within(&folder.family, &folder.limits), number_bytes, folder.limits.sequences);
+    let engine = Mlx { decoder, tower, caches, dtype, pending: None, logits: Vec::new(), vocabulary };
+    let vision = Scaler::of(&folder, tokenizer.clone(), on_gpu);
+    Ok(folder.loaded(engine, &format!("{dtype:?}"), tokenizer, vision))
 }
 
 /// Otherwise MLX looks in the home folder of whoever built it.

@@ -43,3 +43,9 @@ impl From<Error> for EngineError {
         error.0
     }
 }
+
+impl From<EngineError> for Error {
+    fn from(error: EngineError) -> Self {
+        Self(error)
+    }
+}

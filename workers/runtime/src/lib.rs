@@ -4,7 +4,7 @@
 //! A request then passes through:
 //!
 //! - `service`, the gRPC service, on a thread of its own;
-//! - `model`, which tokenizes it and compiles its grammar, on a pool of other threads;
+//! - `model`, which tokenizes it, reads its `images` and compiles its grammar, on a pool of other threads;
 //! - `scheduler`, which batches it and manages the cache and the `prompt_cache`, on the engine's thread;
 //! - `generation`, which turns each step's logits into a token and its text, and leaves them in an `outbox`.
 
@@ -13,6 +13,7 @@ mod embedding;
 mod engine;
 mod generation;
 mod grammar;
+mod images;
 mod load;
 mod model;
 mod outbox;

@@ -5,14 +5,15 @@ use std::sync::mpsc::{self, Receiver};
 
 use drover_shared::fingerprint;
 
-use crate::engine::{Engine, EngineError, LoadRequest, Loaded, PieceKind, Token, Tokenizer};
+use crate::engine::{Cuts, Engine, EngineError, LoadRequest, Loaded, PieceKind, Token, Tokenizer};
 use crate::generation::Generation;
+use crate::images::Encodings;
 use crate::model::Model;
 use crate::prompt_cache::{Memory, PromptCache, hash};
 use crate::scheduler::{Draft, Scheduler};
 
 /// Raise it when saved bytes change their meaning within one version of Drover.
-const PROMPT_CACHE_FORMAT: u32 = 1;
+const PROMPT_CACHE_FORMAT: u32 = 2;
 
 /// The sizes of one family pad their vocabularies differently, by up to this much.
 const MAX_PADDING: usize = 512;
@@ -22,13 +23,14 @@ pub fn load<E: Engine>(
     memory: Memory,
 ) -> Result<(Model, Scheduler<E>, Receiver<Generation>), EngineError> {
     let files = files_of(request);
-    let Loaded { engine, tokenizer, mut limits, about, cache_layout } = E::load(request)?;
+    let Loaded { engine, tokenizer, vision, mut limits, about, cache_layout } = E::load(request)?;
     if files != files_of(request) {
         return Err(EngineError::Invalid(
             "its files changed during the load; try again once they are whole".into(),
         ));
     }
-    if request.speculation == Some(false) {
+    // Recurrent state needs a fork from before every draft, which must not copy the whole cache.
+    if request.speculation == Some(false) || limits.cuts == Cuts::Never && !limits.forks.share() {
         limits.draft_tokens = 0;
     }
     let draft = draft_request(request).map(|draft| load_draft::<E>(&draft, &*tokenizer)).transpose()?;
@@ -38,8 +40,9 @@ pub fn load<E: Engine>(
     let parallel = (request.parallel as usize).min(limits.sequences).min(limits.batch_tokens);
     let (submit, arrivals) = mpsc::channel();
     tracing::info!(limits.context, limits.cache_tokens, parallel, request.threads, "loaded {}", request.path);
-    let model = Model::new(tokenizer, about, limits, parallel, submit);
-    Ok((model, Scheduler::new(engine, limits, prompts, draft, parallel, request.threads as usize), arrivals))
+    let model = Model::new(tokenizer, vision.clone(), about, limits, parallel, submit);
+    let (encodings, threads) = (vision.map(Encodings::new), request.threads as usize);
+    Ok((model, Scheduler::new(engine, limits, prompts, draft, encodings, parallel, threads), arrivals))
 }
 
 /// The load of the draft model, if one is wanted. It goes whole onto the last of the GPUs.
@@ -50,6 +53,8 @@ pub fn draft_request(request: &LoadRequest) -> Option<LoadRequest> {
         path: request.draft.clone().filter(|_| request.speculation != Some(false))?,
         adapter: None,
         draft: None,
+        vision: false,
+        projector: None,
         speculation: Some(false),
         gpu_layers: None,
         cpu_moe: false,
@@ -59,11 +64,12 @@ pub fn draft_request(request: &LoadRequest) -> Option<LoadRequest> {
     })
 }
 
-/// Changes with the files of the model or its adapter.
+/// Changes with the files of the model, its adapter or its projector.
 pub fn files_of(request: &LoadRequest) -> String {
-    let [model, adapter] = [Some(&request.path), request.adapter.as_ref()]
-        .map(|path| path.map(|path| fingerprint(Path::new(path))).unwrap_or_default());
-    format!("{:032x}", hash(&[model.as_bytes(), b"adapter", adapter.as_bytes()]))
+    let [model, adapter, projector] =
+        [Some(&request.path), request.adapter.as_ref(), request.projector.as_ref()]
+            .map(|path| path.map(|path| fingerprint(Path::new(path))).unwrap_or_default());
+    format!("{:032x}", hash(&[model.as_bytes(), b"adapter", adapter.as_bytes(), projector.as_bytes()]))
 }
 
 fn load_draft<E: Engine>(request: &LoadRequest, main: &dyn Tokenizer) -> Result<Draft<E>, EngineError> {

@@ -5,9 +5,10 @@ use std::sync::{Arc, mpsc};
 use drover_proto::worker::refused::Kind;
 use drover_proto::worker::{Accepted, GenerateRequest, Handshake, Prompt, Refused, Reserved};
 
-use crate::engine::{About, EngineError, Limits, Token, Tokenizer};
+use crate::engine::{About, EngineError, Limits, Token, Tokenizer, Vision, is_image};
 use crate::generation::{Drafter, Generation, Rules, Sampler, Span, Text};
 use crate::grammar::Compiler;
+use crate::images::{Images, Reader};
 use crate::outbox::{Outputs, outbox};
 use crate::prompt::Encoder;
 use crate::vocabulary::Vocabulary;
@@ -28,6 +29,7 @@ pub struct Model {
     vocabulary: Arc<Vocabulary>,
     suppressed: Vec<Token>,
     encoder: Encoder,
+    images: Option<Reader>,
     grammars: Compiler,
     scheduler: mpsc::Sender<Generation>,
 }
@@ -35,6 +37,7 @@ pub struct Model {
 impl Model {
     pub fn new(
         tokenizer: Arc<dyn Tokenizer>,
+        vision: Option<Arc<dyn Vision>>,
         about: About,
         limits: Limits,
         parallel: usize,
@@ -49,6 +52,7 @@ impl Model {
             parallel,
             suppressed,
             encoder,
+            images: vision.map(|vision| Reader::new(vision, limits.batch_tokens)),
             grammars: Compiler::new(vocabulary.clone()),
             vocabulary,
             scheduler,
@@ -76,11 +80,21 @@ impl Model {
             reserved: reserved.collect(),
             sampling: Some(sampling),
             warnings,
+            vision: self.images.is_some(),
         }
     }
 
-    pub fn tokenize(&self, prompt: &Prompt) -> Result<Vec<Token>, EngineError> {
-        self.encoder.encode(prompt)
+    pub fn tokenize(&self, mut prompt: Prompt) -> Result<(Vec<Token>, Images), EngineError> {
+        let files = std::mem::take(&mut prompt.images);
+        let offsets: Vec<usize> = files.iter().map(|image| image.offset as usize).collect();
+        let (mut images, inserts) = match &self.images {
+            Some(reader) => reader.read(files, self.limits.context)?,
+            None if files.is_empty() => Default::default(),
+            None => return Err(EngineError::Invalid("this model cannot see images".into())),
+        };
+        let tokens = self.encoder.encode(&prompt, offsets.into_iter().zip(inserts).collect())?;
+        images.locate(&tokens);
+        Ok((tokens, images))
     }
 
     /// Queues a generation, after replaying what an earlier try produced.
@@ -90,7 +104,7 @@ impl Model {
         if let Some(estimate) = self.estimate_far_too_long(&prompt.text).map_err(invalid)? {
             return Err(self.overflow("about ", estimate));
         }
-        let prompt = self.tokenize(&prompt).map_err(invalid)?;
+        let (prompt, images) = self.tokenize(prompt).map_err(invalid)?;
         let room = self.room_after(prompt.len())?;
         let accepted = Accepted { prompt_tokens: prompt.len() as u32 };
 
@@ -102,9 +116,10 @@ impl Model {
             sampling.logit_bias.extend(self.vocabulary.ends().iter().map(|&token| (token, IGNORED_END_BIAS)));
         }
         let max_tokens = request.max_tokens.map_or(room, |most| room.min(most as usize));
+        let words: Vec<Token> = prompt.iter().copied().filter(|&token| !is_image(token)).collect();
         let rules = Rules {
             request_id: request.request_id,
-            sampler: Sampler::new(sampling, &prompt, self.vocabulary.size()).map_err(invalid)?,
+            sampler: Sampler::new(sampling, &words, self.vocabulary.size()).map_err(invalid)?,
             grammar: grammar.transpose().map_err(|reason| refused(Kind::Grammar, reason))?,
             span: span.transpose().map_err(invalid::<EngineError>)?,
             drafter: (self.limits.draft_tokens > 0).then(|| Drafter::new(&prompt, max_tokens)),
@@ -113,7 +128,7 @@ impl Model {
             logprobs: request.logprobs.map(|top| top as usize),
         };
         let (outbox, outputs) = outbox();
-        let mut generation = Generation::new(prompt, rules, self.vocabulary.clone(), outbox);
+        let mut generation = Generation::new(prompt, images, rules, self.vocabulary.clone(), outbox);
         generation.replay(&request.generated);
         if !generation.is_over() {
             // This fails only when the engine has, and then the process is exiting.

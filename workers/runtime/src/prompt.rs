@@ -6,6 +6,7 @@
 
 use std::collections::HashMap;
 use std::collections::hash_map::Entry;
+use std::ops::Range;
 use std::sync::Arc;
 
 use drover_proto::worker::Prompt;
@@ -23,6 +24,9 @@ pub struct Encoder {
     /// A character that is always a token by itself. A vocabulary without byte tokens may have none.
     wedge: Option<(char, Token)>,
 }
+
+/// Bytes of the text, perhaps none, and the tokens that take their place. No other token spans it.
+type Cut = (Range<usize>, Vec<Token>);
 
 /// How one spelling is kept from being read as its token.
 enum Disguise {
@@ -50,9 +54,26 @@ impl Encoder {
         Self { tokenizer, vocabulary, byte_tokens, wedge }
     }
 
-    pub fn encode(&self, prompt: &Prompt) -> Result<Vec<Token>, EngineError> {
-        let mut ids =
-            if prompt.literals.is_empty() { self.text(&prompt.text)? } else { self.with_literals(prompt)? };
+    /// Each of `images` is the offset of the text that it comes before, and its tokens.
+    pub fn encode(
+        &self,
+        prompt: &Prompt,
+        images: Vec<(usize, Vec<Token>)>,
+    ) -> Result<Vec<Token>, EngineError> {
+        let mut cuts = self.literals(prompt)?;
+        cuts.extend(images.into_iter().map(|(offset, tokens)| (offset..offset, tokens)));
+        cuts.sort_by_key(|(range, _)| (range.start, range.end));
+        let misplaced = || EngineError::Invalid("an image is not within the prompt".into());
+        let (mut parts, mut done) = (Vec::new(), 0);
+        for (range, insert) in cuts {
+            parts.push((prompt.text.get(done..range.start).ok_or_else(misplaced)?, insert));
+            done = range.end;
+        }
+        let mut ids = if parts.is_empty() {
+            self.text(&prompt.text)?
+        } else {
+            self.join(&parts, &prompt.text[done..])?
+        };
         if let Some(start) = self.tokenizer.start_token()
             && prompt.add_start
             && ids.first() != Some(&start)
@@ -67,11 +88,10 @@ impl Encoder {
         self.tokenizer.encode(text)
     }
 
-    fn with_literals(&self, prompt: &Prompt) -> Result<Vec<Token>, EngineError> {
+    fn literals(&self, prompt: &Prompt) -> Result<Vec<Cut>, EngineError> {
         let text = prompt.text.as_str();
         let mut disguises = HashMap::new();
-        let mut parts = Vec::new();
-        let (mut part_start, mut previous_end) = (0, 0);
+        let (mut cuts, mut previous_end) = (Vec::new(), 0);
         for range in &prompt.literals {
             let (start, end) = (range.start as usize, range.end as usize);
             let literal = text.get(start..end).filter(|_| start >= previous_end).ok_or_else(|| {
@@ -84,15 +104,13 @@ impl Encoder {
                 Entry::Occupied(known) => known.into_mut(),
                 Entry::Vacant(new) => new.insert(self.disguise(literal)?),
             };
-            let (part_end, next_start, insert) = match disguise {
-                Disguise::Needless => continue,
-                Disguise::WedgeAt(offset) => (start + *offset, start + *offset, Vec::new()),
-                Disguise::Bytes(tokens) => (start, end, tokens.clone()),
-            };
-            parts.push((&text[part_start..part_end], insert));
-            part_start = next_start;
+            match disguise {
+                Disguise::Needless => {}
+                Disguise::WedgeAt(offset) => cuts.push((start + *offset..start + *offset, Vec::new())),
+                Disguise::Bytes(tokens) => cuts.push((start..end, tokens.clone())),
+            }
         }
-        self.join(&parts, &text[part_start..])
+        Ok(cuts)
     }
 
     /// Splits where that gives the fewest tokens, which is where plain text would have had a boundary anyway.

@@ -113,7 +113,8 @@ impl Worker for Service {
     }
 
     async fn tokenize(&self, request: Request<Prompt>) -> Result<Response<Tokens>, Status> {
-        let ids = self.off_thread(move |model| model.tokenize(request.get_ref())).await?;
+        let ids =
+            self.off_thread(move |model| model.tokenize(request.into_inner()).map(|(ids, _)| ids)).await?;
         Ok(Response::new(Tokens { ids: ids.map_err(|error| Status::invalid_argument(error.to_string()))? }))
     }
 

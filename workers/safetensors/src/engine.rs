@@ -1,30 +1,35 @@
 use std::marker::PhantomData;
 
 use drover_cuda::Fused;
+use drover_decoder::Tower;
 use drover_folder::Folder;
 use drover_runtime::{
-    Batch, Block, Candidates, Engine, EngineError, Limits, LoadRequest, Loaded, LoadedEmbedder, Mask, Plan,
-    Probe, SeqId,
+    Batch, Block, Candidates, Encoded, Engine, EngineError, Limits, LoadRequest, Loaded, LoadedEmbedder,
+    Mask, Pixels, Plan, Probe, SeqId,
 };
 
-use crate::plain::Plain;
+use crate::plain::{Candle, Plain};
 use crate::{Nvidia, Platform, Target, encoder, load, self_check};
 
 type Result<T> = std::result::Result<T, EngineError>;
 
 pub type Safetensors = SafetensorsOn<Nvidia>;
 
-pub struct SafetensorsOn<P>(Path, PhantomData<P>);
+pub struct SafetensorsOn<P> {
+    path: Path,
+    /// On candle's operations, on either path.
+    tower: Option<Tower<Candle>>,
+    platform: PhantomData<P>,
+}
 
 pub(crate) enum Path {
     Plain(Box<Plain>),
-    /// Its cache is the runtime's pages, so it has nothing to do for a cut or a fork.
     Fused(Box<Fused>),
 }
 
-impl<P> From<Path> for SafetensorsOn<P> {
-    fn from(path: Path) -> Self {
-        Self(path, PhantomData)
+impl<P> SafetensorsOn<P> {
+    pub(crate) fn new(path: Path, tower: Option<Tower<Candle>>) -> Self {
+        Self { path, tower, platform: PhantomData }
     }
 }
 
@@ -66,71 +71,103 @@ impl<P: Platform> Engine for SafetensorsOn<P> {
     }
 
     fn submit(&mut self, batch: &Batch) -> Result<()> {
-        match &mut self.0 {
+        match &mut self.path {
             Path::Plain(plain) => Ok(plain.step(batch)?),
             Path::Fused(fused) => fused.submit(batch),
         }
     }
 
     fn collect(&mut self, masks: &[Option<Mask>]) -> Result<()> {
-        match &mut self.0 {
+        match &mut self.path {
             Path::Plain(_) => Ok(()),
             Path::Fused(fused) => fused.collect(masks),
         }
     }
 
     fn candidates(&self, row: usize) -> Option<Candidates<'_>> {
-        match &self.0 {
+        match &self.path {
             Path::Plain(_) => None,
             Path::Fused(fused) => fused.candidates(row),
         }
     }
 
     fn logits(&mut self, row: usize) -> Result<&[f32]> {
-        match &mut self.0 {
+        match &mut self.path {
             Path::Plain(plain) => Ok(plain.logits(row)),
             Path::Fused(fused) => fused.logits(row),
         }
     }
 
-    fn truncate(&mut self, seq: SeqId, len: usize) -> Result<()> {
-        match &mut self.0 {
-            Path::Plain(plain) => Ok(plain.truncate(seq, len)?),
-            Path::Fused(_) => Ok(()),
+    fn encode(&mut self, pixels: Pixels) -> Result<Encoded> {
+        let tower =
+            self.tower.as_ref().ok_or_else(|| EngineError::Failed("this model has no vision".into()))?;
+        match &self.path {
+            Path::Plain(plain) => Ok(plain.pool.install(|| tower.encode(pixels))?),
+            Path::Fused(_) => Ok(tower.encode(pixels)?),
         }
     }
 
+    fn truncate(&mut self, seq: SeqId, len: usize) -> Result<()> {
+        match &mut self.path {
+            Path::Plain(plain) => plain.caches.truncate(seq, len)?,
+            Path::Fused(fused) => fused.truncate(seq, len),
+        }
+        Ok(())
+    }
+
     fn fork(&mut self, from: SeqId, to: SeqId, len: usize) -> Result<()> {
-        match &mut self.0 {
-            Path::Plain(plain) => Ok(plain.fork(from, to, len)?),
-            Path::Fused(_) => Ok(()),
+        match &mut self.path {
+            Path::Plain(plain) => Ok(plain.caches.fork(from, to, len)?),
+            Path::Fused(fused) => fused.fork(from, to, len),
+        }
+    }
+
+    fn shortest_cut(&self, seq: SeqId) -> usize {
+        match &self.path {
+            Path::Plain(plain) => plain.caches.shortest_cut(seq),
+            Path::Fused(fused) => fused.shortest_cut(seq),
         }
     }
 
     fn save(&mut self, block: &Block) -> Result<Vec<u8>> {
-        match &mut self.0 {
-            Path::Plain(plain) => Ok(plain.save(block)?),
+        match &mut self.path {
+            Path::Plain(plain) => Ok(plain.caches.save(block)?),
             Path::Fused(fused) => fused.save(block.pages),
         }
     }
 
+    fn save_state(&mut self, seq: SeqId) -> Result<Vec<u8>> {
+        match &mut self.path {
+            Path::Plain(plain) => Ok(plain.caches.save_state(seq)?),
+            Path::Fused(fused) => fused.save_state(seq),
+        }
+    }
+
+    fn restore_state(&mut self, seq: SeqId, bytes: &[u8]) -> Result<()> {
+        match &mut self.path {
+            Path::Plain(plain) => Ok(plain.restore_state(seq, bytes)?),
+            Path::Fused(fused) => fused.restore_state(seq, bytes),
+        }
+    }
+
     fn restore(&mut self, block: &Block, bytes: &[u8]) -> Result<()> {
-        match &mut self.0 {
+        match &mut self.path {
             Path::Plain(plain) => Ok(plain.restore(block, bytes)?),
-            Path::Fused(fused) => fused.restore(block.pages, bytes),
+            Path::Fused(fused) => fused.restore(block, bytes),
         }
     }
 
     fn grow(&mut self, limits: &Limits) -> Result<()> {
-        match &mut self.0 {
+        match &mut self.path {
             Path::Plain(_) => Ok(()),
             Path::Fused(fused) => fused.grow(limits),
         }
     }
 
     fn free(&mut self, seq: SeqId) {
-        if let Path::Plain(plain) = &mut self.0 {
-            plain.free(seq);
+        match &mut self.path {
+            Path::Plain(plain) => plain.caches.free(seq),
+            Path::Fused(fused) => fused.truncate(seq, 0),
         }
     }
 }

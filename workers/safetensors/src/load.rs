@@ -1,18 +1,18 @@
 //! Chooses between the fused path and the plain one, and loads a model on it.
 
 use std::rc::Rc;
-use std::sync::Once;
+use std::sync::{Arc, Once};
 
 use drover_cuda::Fused;
 use drover_cuda::driver::{Context, Gpu};
+use drover_decoder::{Scaler, Tower};
 use drover_folder::{Folder, FolderTokenizer};
 use drover_runtime::{EngineError, LoadRequest, Loaded, Tokenizer};
 use drover_shared::Format;
-use drover_shared::folder::Family;
 use rayon::{ThreadPool, ThreadPoolBuilder};
 
 use crate::engine::{Path, SafetensorsOn};
-use crate::plain::Plain;
+use crate::plain::{Candle, Plain};
 use crate::target::gpu_shares;
 use crate::{Platform, Target, self_check};
 
@@ -26,7 +26,7 @@ pub fn as_requested<P: Platform>(request: &LoadRequest) -> Result<Loaded<Safeten
     let mut warning = None;
     let (tokenizer, mut path) = with_tokenizer(&folder, || {
         if let Some(image) = image {
-            match checked_gpus(&Context::open(shares.len())?, image, &folder.family)? {
+            match checked_gpus(&Context::open(shares.len())?, image, &folder)? {
                 Ok(gpus) => return fused(&folder, gpus, &shares),
                 Err(reason) => {
                     let text = format!("it runs without the fused CUDA kernels, which is slower: {reason}");
@@ -41,36 +41,45 @@ pub fn as_requested<P: Platform>(request: &LoadRequest) -> Result<Loaded<Safeten
         fused.limit_vocabulary(tokenizer.size());
         folder.limits.forks = Fused::FORKS;
     }
-    let mut loaded = loaded(folder, path, tokenizer);
+    // Only a tower makes the fused path open its GPUs for candle.
+    let target = if folder.tower.is_some() { Target::of::<P>(request)? } else { Target::cpu() };
+    let mut loaded = loaded(folder, path, tokenizer, &target)?;
     loaded.about.warnings.extend(warning);
     Ok(loaded)
 }
 
-pub fn on_target<E: From<Path>>(folder: Folder, target: &Target) -> Result<Loaded<E>> {
+pub fn on_target<P>(folder: Folder, target: &Target) -> Result<Loaded<SafetensorsOn<P>>> {
     prepare(&folder)?;
     let (tokenizer, path) = with_tokenizer(&folder, || plain(&folder, target))?;
-    Ok(loaded(folder, path, tokenizer))
+    loaded(folder, path, tokenizer, target)
 }
 
-fn loaded<E: From<Path>>(folder: Folder, path: Path, tokenizer: FolderTokenizer) -> Loaded<E> {
+fn loaded<P>(
+    folder: Folder,
+    path: Path,
+    tokenizer: Arc<FolderTokenizer>,
+    target: &Target,
+) -> Result<Loaded<SafetensorsOn<P>>> {
     let layout = match &path {
         Path::Plain(plain) => plain.dtype.as_str(),
         Path::Fused(_) => "pages",
     };
-    folder.loaded(path.into(), layout, tokenizer)
+    let tower = Tower::load(Candle(target.clone()), target.devices.len() - 1, &folder)?;
+    let vision = Scaler::of(&folder, tokenizer.clone(), !target.packed);
+    Ok(folder.loaded(SafetensorsOn::new(path, tower), layout, tokenizer, vision))
 }
 
 /// The GPUs with the kernels on them, or why this model must take the plain path there.
 fn checked_gpus(
     contexts: &[Context],
     image: &[u8],
-    family: &Family,
+    Folder { family, config, .. }: &Folder,
 ) -> Result<std::result::Result<Vec<Rc<Gpu>>, String>> {
     if let Some(what) = drover_cuda::unsupported(family) {
         return Ok(Err(format!("they do not take {what}")));
     }
     let checked = self_check::load_kernels(contexts, image)
-        .and_then(|gpus| self_check::run(&gpus, family).map(|()| gpus));
+        .and_then(|gpus| self_check::run(&gpus, family, config.quantization).map(|()| gpus));
     match checked {
         Ok(gpus) => Ok(Ok(gpus)),
         Err(error @ EngineError::OutOfMemory(_)) => Err(error),
@@ -98,7 +107,10 @@ fn plain(folder: &Folder, target: &Target) -> Result<Path> {
 }
 
 /// A large tokenizer takes most of a second to read, so that happens meanwhile.
-fn with_tokenizer(folder: &Folder, load: impl FnOnce() -> Result<Path>) -> Result<(FolderTokenizer, Path)> {
+fn with_tokenizer(
+    folder: &Folder,
+    load: impl FnOnce() -> Result<Path>,
+) -> Result<(Arc<FolderTokenizer>, Path)> {
     std::thread::scope(|scope| {
         let tokenizer = scope.spawn(|| folder.tokenizer());
         let path = load();

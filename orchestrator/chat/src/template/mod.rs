@@ -69,6 +69,8 @@ pub struct Prepared {
     pub text: String,
     /// Where `text` spells a reserved token that must be read as plain text. Sorted and disjoint.
     pub literals: Vec<Range<usize>>,
+    /// Each with the offset in `text` that it comes before.
+    pub images: Vec<(usize, crate::Image)>,
     /// In llguidance's Lark syntax.
     pub grammar: Option<String>,
     pub span_limit: Option<SpanLimit>,
@@ -158,7 +160,7 @@ impl Template {
         let mut shield = Shield::new(&self.reserved);
         let (text, start) =
             self.prompt(variant, &Conversation { tools, ..*conversation }, think, &mut shield)?;
-        let (text, literals) = shield.restore(text);
+        let (text, literals, images) = shield.restore(text);
 
         let known = |marker: &&str| self.reserved.find(marker).next().is_some_and(|(at, _)| at.start == 0);
         let stop: Vec<_> = format.dialect().stops.iter().copied().filter(known).collect();
@@ -177,6 +179,7 @@ impl Template {
         Ok(Prepared {
             text,
             literals,
+            images,
             grammar,
             span_limit: reasoning::limit(options, think.unwrap_or(Think::TAGS), start),
             stop: stop.into_iter().map(Into::into).collect(),
@@ -304,7 +307,7 @@ fn leave_reasoning(prompt: String, think: Option<Think>) -> String {
 }
 
 fn refusal(failure: &Failure, shield: &Shield) -> Error {
-    let (why, _) = shield.restore(failure.to_string());
+    let (why, ..) = shield.restore(failure.to_string());
     let verb = if matches!(failure, Failure::Raised(_)) { "refused" } else { "failed on" };
     Error::invalid("messages", format!("the model's chat template {verb} these `messages`: {why}"))
         .hint("change the request, or set the model's `chat_template` in the config")

@@ -136,7 +136,9 @@ impl Config {
             *name = paths.model(name)?;
         }
         let Self { server, models, tools, skills, mcp, providers, .. } = self;
-        let models = models.values_mut().flat_map(|m| [&mut m.worker, &mut m.adapter, &mut m.chat_template]);
+        let models = models
+            .values_mut()
+            .flat_map(|m| [&mut m.worker, &mut m.adapter, &mut m.projector, &mut m.chat_template]);
         let optional = models
             .chain(providers.values_mut().map(|provider| &mut provider.api_key_file))
             .chain([&mut server.models_dir, &mut server.api_keys_file, &mut server.admin_keys_file])

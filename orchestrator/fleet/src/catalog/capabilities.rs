@@ -24,6 +24,10 @@ pub(super) fn of(files: &ModelFiles, config: &ModelConfig) -> Vec<&'static str> 
                 ("chat", template.is_some()),
                 ("tools", has(Template::takes_tools)),
                 ("reasoning", has(Template::reasons)),
+                (
+                    "vision",
+                    config.projector_for(files).is_some() || files.has_tower && config.vision != Some(false),
+                ),
             ];
             all.into_iter().filter_map(|(name, has)| has.then_some(name)).collect()
         }

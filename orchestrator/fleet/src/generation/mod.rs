@@ -56,12 +56,11 @@ impl Generation {
 
     async fn generate(&mut self) -> Result<FinishReason, Error> {
         embedding::require_text_model(&self.entry).await?;
-        images::leave_out(&mut Arc::make_mut(&mut self.turn).messages, &self.entry.name)?;
         let prefixes =
             if self.entry.config.replicas() > 1 { request::prefixes(&self.turn) } else { Vec::new() };
         let want = |need, resumed| Want { prefixes: prefixes.clone(), resumed, ..Want::new(need) };
         let mut lease = self.pool.lease(&self.entry, want(Need::Turn, false)).await?;
-        let mut job = Job::prepare(&lease.worker, &self.turn).await?;
+        let mut job = Job::prepare(&lease.worker, &self.turn, &self.entry.name).await?;
         loop {
             let status = match self.attempt(&lease, &mut job).await {
                 Ok(reason) => return Ok(reason),
@@ -166,14 +165,14 @@ impl Generation {
     }
 }
 
-pub(crate) async fn count_tokens(pool: &Pool, entry: &Arc<Entry>, mut turn: Turn) -> Result<u32, Error> {
+pub(crate) async fn count_tokens(pool: &Pool, entry: &Arc<Entry>, turn: Turn) -> Result<u32, Error> {
     embedding::require_text_model(entry).await?;
-    images::leave_out(&mut turn.messages, &entry.name)?;
     let (turn, mut tries) = (Arc::new(turn), Tries::default());
     let mut resumed = false;
     loop {
         let lease = pool.lease(entry, Want { resumed, ..Want::new(Need::Tokenizer) }).await?;
-        let prompt = Job::prepare(&lease.worker, &turn).await?.request.prompt.unwrap_or_default();
+        let prompt =
+            Job::prepare(&lease.worker, &turn, &entry.name).await?.request.prompt.unwrap_or_default();
         match lease.worker.client.clone().tokenize(prompt).await {
             Ok(tokens) => return Ok(tokens.get_ref().ids.len() as u32),
             Err(status) => drop(tries.after_failure(lease, &entry.name, &status).await?),

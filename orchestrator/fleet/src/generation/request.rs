@@ -4,9 +4,10 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 use std::sync::Arc;
 
 use drover_agent::Turn;
-use drover_chat::{Conversation, Error, ErrorKind, Parser};
+use drover_chat::{Conversation, Error, ErrorKind, Message, Parser};
 use drover_proto::worker::{self as wire, ByteRange, GenerateRequest, Prompt, Refused, refused};
 
+use super::images;
 use crate::worker::Worker;
 
 /// For a model whose files recommend nothing.
@@ -22,12 +23,12 @@ pub(super) struct Job {
 }
 
 impl Job {
-    pub async fn prepare(worker: &Arc<Worker>, turn: &Arc<Turn>) -> Result<Self, Error> {
-        let (worker, turn) = (Arc::clone(worker), Arc::clone(turn));
-        crate::blocking(move || Self::render(&worker, &turn)).await?
+    pub async fn prepare(worker: &Arc<Worker>, turn: &Arc<Turn>, model: &str) -> Result<Self, Error> {
+        let (worker, turn, model) = (Arc::clone(worker), Arc::clone(turn), model.to_owned());
+        crate::blocking(move || Self::render(&worker, &turn, &model)).await?
     }
 
-    fn render(worker: &Worker, turn: &Turn) -> Result<Self, Error> {
+    fn render(worker: &Worker, turn: &Turn, model: &str) -> Result<Self, Error> {
         let mut request = GenerateRequest {
             sampling: Some(sampling(turn, worker.handshake.sampling.unwrap_or_default())),
             max_tokens: turn.options.max_tokens,
@@ -38,12 +39,13 @@ impl Job {
             ..GenerateRequest::default()
         };
         if let Some(text) = turn.raw_prompt.clone() {
-            request.prompt = Some(Prompt { text, literals: Vec::new(), add_start: true });
+            request.prompt = Some(Prompt { text, add_start: true, ..Prompt::default() });
             return Ok(Self { request, parser: None });
         }
 
+        let messages = images::for_model(&turn.messages, worker.handshake.vision, model)?;
         let prepared = worker.template.as_ref().map_err(Clone::clone)?.prepare(&Conversation {
-            messages: &turn.messages,
+            messages: &messages,
             tools: &turn.tools,
             tool_choice: &turn.tool_choice,
             response_format: turn.response_format.as_ref(),
@@ -53,7 +55,9 @@ impl Job {
             .literals
             .iter()
             .map(|range| ByteRange { start: range.start as u32, end: range.end as u32 });
-        request.prompt = Some(Prompt { literals: literals.collect(), text: prepared.text, add_start: false });
+        let images = images::on_wire(&prepared.images, prepared.text.len())?;
+        request.prompt =
+            Some(Prompt { literals: literals.collect(), images, text: prepared.text, add_start: false });
         request.stop.extend(prepared.stop);
         request.grammar = prepared.grammar.unwrap_or_default();
         request.span_limit = prepared.span_limit.map(|limit| wire::SpanLimit {
@@ -95,11 +99,15 @@ pub(super) fn refusal(refused: Refused, turn: &Turn) -> Error {
 }
 
 /// A hash of each prefix of the conversation. An earlier turn's last hash is among a later turn's.
-pub(super) fn prefixes(turn: &Turn) -> Vec<u64> {
+pub(super) fn prefixes<'t>(turn: &'t Turn) -> Vec<u64> {
     let mut hasher = DefaultHasher::new();
-    let texts = turn.raw_prompt.iter().chain(turn.messages.iter().map(|message| &message.content));
-    let extend = |text: &String| {
-        text.hash(&mut hasher);
+    // An image counts by its size, which tells images apart well enough to choose a replica.
+    let of = |message: &'t Message| {
+        (&message.content, message.images.iter().map(|(_, it)| it.bytes().len()).sum())
+    };
+    let texts = turn.raw_prompt.iter().map(|text| (text, 0)).chain(turn.messages.iter().map(of));
+    let extend = |part: (&String, usize)| {
+        part.hash(&mut hasher);
         hasher.finish()
     };
     texts.map(extend).collect()

@@ -23,6 +23,7 @@ pub(crate) fn model(name: &str, weights: u64, adjust: impl FnOnce(&mut ModelConf
         format: Format::Gguf,
         path: name.into(),
         draft: None,
+        projector: None,
         task: drover_shared::Task::Generate,
         plan: plan(LayerWeights { bytes: weights / 32, experts: 0 }, |_| {}),
         devices: vec![WorkerDevice { uuid: None, memory_bytes: 0, unified: false }],

@@ -10,18 +10,18 @@ use std::thread::sleep;
 use std::time::Duration;
 
 use drover_runtime::{
-    About, Batch, Block, Candidates, Cuts, Engine, EngineError, Forks, Limits, LoadRequest, Loaded, Mask,
-    PieceKind, Plan, Probe, SamplingDefaults, SeqId, Token, process_overhead,
+    About, Batch, Block, Candidates, Cuts, Encoded, Engine, EngineError, Forks, Limits, LoadRequest, Loaded,
+    Mask, PieceKind, Pixels, Plan, Probe, SamplingDefaults, SeqId, Token, is_image, process_overhead,
 };
 use memchr::memmem::find;
 use serde_json::{Value, json};
 
-use crate::faults;
 use crate::paged::{PAGE_TOKENS, Paged};
 use crate::reply::Reply;
 use crate::script::{self, Bytes, Rule, Script, Times};
 use crate::tokenizer::Greedy;
 use crate::top::Top;
+use crate::{faults, vision};
 
 pub struct Scripted {
     script: Script,
@@ -95,6 +95,8 @@ impl Engine for Scripted {
 
         let (limits, about) = (limits(&script, request), about(&script));
         let tokenizer = Arc::new(Greedy::new(&script));
+        let vision =
+            (script.vision && request.vision).then(|| Arc::new(vision::Sizes(tokenizer.clone())) as _);
         let engine = Self {
             script,
             path: path.clone(),
@@ -106,7 +108,7 @@ impl Engine for Scripted {
             logits: Vec::new(),
             tops: Vec::new(),
         };
-        Ok(Loaded { engine, tokenizer, limits, about, cache_layout: String::new() })
+        Ok(Loaded { engine, tokenizer, vision, limits, about, cache_layout: String::new() })
     }
 
     fn submit(&mut self, batch: &Batch) -> Result<(), EngineError> {
@@ -120,6 +122,8 @@ impl Engine for Scripted {
         sleep(Duration::from_millis(self.script.step_ms));
         let size = || json!({"sequences": batch.chunks.len(), "tokens": batch.tokens.len()});
         record(&self.path, &self.script.record_steps, size);
+        let is_of_image = |token: &Token| is_image(*token) == batch.image.is_some();
+        assert!(batch.tokens.iter().all(is_of_image), "an image and text share a step");
         self.logits.clear();
         for (chunk, tokens) in batch.iter() {
             assert_eq!(chunk.position, self.sequences[chunk.seq].cells.len(), "a chunk is out of place");
@@ -167,6 +171,12 @@ impl Engine for Scripted {
     fn logits(&mut self, row: usize) -> Result<&[f32], EngineError> {
         record(&self.path, &self.script.record_rows, || json!(row));
         Ok(&self.logits[row])
+    }
+
+    fn encode(&mut self, pixels: Pixels) -> Result<Encoded, EngineError> {
+        let (encoded, colour) = vision::encode(pixels);
+        record(&self.path, &self.script.record_images, || json!(colour));
+        Ok(encoded)
     }
 
     fn truncate(&mut self, seq: SeqId, len: usize) -> Result<(), EngineError> {
@@ -307,7 +317,7 @@ impl Scripted {
 
     fn describe(&self, seq: SeqId) -> Value {
         let Sequence { cells, text, .. } = &self.sequences[seq];
-        let pieces = cells.iter().map(|cell| &self.tokenizer.pieces[cell.token as usize]);
+        let pieces = cells.iter().filter_map(|cell| self.tokenizer.pieces.get(cell.token as usize));
         let reserved =
             pieces.filter(|it| it.kind != PieceKind::Text).map(|it| String::from_utf8_lossy(&it.bytes));
         json!({"prompt": String::from_utf8_lossy(text), "reserved": reserved.collect::<Vec<_>>()})

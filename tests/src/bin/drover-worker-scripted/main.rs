@@ -70,6 +70,8 @@
 //! | `record` | none | Appends `{"prompt", "reserved"}` for each prompt computed; `reserved` lists its reserved tokens. |
 //! | `record_steps` | none | Appends `{"sequences", "tokens"}` for each step. |
 //! | `record_rows` | none | Appends a line for each row of logits that the runtime reads whole. |
+//! | `vision` | `false` | Takes images. Each reads as `[WIDTHxHEIGHT `, a `#` for each of its 100 tokens, and `]`. |
+//! | `record_images` | none | Appends the colour of each encoded image's first pixel. |
 //! | `record_loads` | none | Appends `{"pid", "context", "cache_tokens", "parallel", "gpus"}` as each load starts. |
 //! | `candidates` | none | Lists this many candidates of each row, as an engine with a device does. |
 //! | `forks` | `"share"` | Or `"pages"`, `"copy"` or `"never"`. |
@@ -88,6 +90,7 @@ mod reply;
 mod script;
 mod tokenizer;
 mod top;
+mod vision;
 
 fn main() -> std::process::ExitCode {
     drover_runtime::main::<engine::Scripted>()

@@ -1,6 +1,6 @@
 //! Ids 0 to 255 are the bytes. The script's pieces and reserved tokens follow, and the longest match wins.
 
-use drover_runtime::{EngineError, Piece, PieceKind, Token, Tokenizer};
+use drover_runtime::{EngineError, Piece, PieceKind, Token, Tokenizer, is_image};
 
 use crate::script::Script;
 
@@ -50,7 +50,7 @@ impl Greedy {
     }
 
     pub fn bytes(&self, token: Token) -> &[u8] {
-        &self.pieces[token as usize].bytes
+        if is_image(token) { b"#" } else { &self.pieces[token as usize].bytes }
     }
 }
 

@@ -16,6 +16,12 @@ cases!(check {
     safetensors_experts: Safetensors, "qwen3_moe";
     emulated_cuda_sliding_window: Emulated, "gemma3_text";
     emulated_cuda_experts: Emulated, "qwen3_moe";
+    safetensors_hybrid: Safetensors, "qwen3_5_moe";
+    safetensors_shared_keys: Safetensors, "gemma4-e";
+    emulated_cuda_hybrid: Emulated, "qwen3_5";
+    emulated_cuda_shared_keys: Emulated, "gemma4-e";
+    mlx_hybrid: Mlx, "qwen3_5";
+    mlx_shared_keys: Mlx, "gemma4-e";
     mlx_sliding_window: Mlx, "gemma3_text";
     mlx_quantized_experts: Mlx, "qwen3_moe-8bit";
 });
@@ -37,7 +43,9 @@ pub async fn verify(model: &Model, request: &GenerateRequest, answer: &Answer) {
 
 async fn check(engine: Engine, name: &str) {
     let model = engine.model(name);
-    let worker = model.start().await;
+    // Where a fork copies, recurrent state rules drafts out, and its checkpoints go to the prompt cache.
+    let copies_state = name.starts_with("qwen3_5") && !engine.is_fused();
+    let worker = model.start_with(|load| load.prompt_cache_memory = u64::from(copies_state) << 28).await;
 
     // Longer than the sliding-window cache, so that old cells are really lost.
     let system = digits(0, 1000);
@@ -62,7 +70,7 @@ async fn check(engine: Engine, name: &str) {
     let before = worker.status().await.steps;
     verify(&model, &request, &worker.generate(request.clone()).await).await;
     let steps = worker.status().await.steps - before;
-    assert!(steps < 200, "{steps} steps");
+    assert_eq!(steps >= 200, copies_state, "{steps} steps");
 
     // Together these outgrow the cache, so some are preempted.
     let requests = [5, 6, 7, 8, 9].map(|seed| noise(&format!("{}{}", &system[..300], digits(seed, 30)), 400));

@@ -15,6 +15,7 @@ cases!(check {
     gguf_own_head: Gguf, "qwen35", None;
     safetensors: Safetensors, "qwen3", Some("llama");
     emulated_cuda: Emulated, "qwen3", Some("qwen3");
+    emulated_cuda_hybrid: Emulated, "qwen3_5", Some("qwen3_5");
     mlx: Mlx, "qwen3", Some("qwen3-4bit");
 });
 

@@ -5,12 +5,13 @@ use std::path::Path;
 
 use drover_proto::worker::{GenerateRequest, LoadRequest};
 use drover_shared::folder::Weights;
+use drover_tests::worker::Answer;
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
 use super::{Engine, HALF, cases, committed, copy_of, noise};
 
-const FAMILIES: [&str; 10] = [
+const FAMILIES: [&str; 18] = [
     "llama",
     "mistral",
     "qwen2",
@@ -21,6 +22,14 @@ const FAMILIES: [&str; 10] = [
     "gemma3",
     "gemma3-renamed",
     "phi3",
+    "qwen3_5",
+    "qwen3_5_moe",
+    "gemma4",
+    "gemma4-experts",
+    "gemma4-e",
+    "gemma4_unified",
+    "gpt_oss",
+    "idefics3",
 ];
 
 cases!(every_family {
@@ -46,6 +55,17 @@ cases!(quantized {
     mlx_experts_at_8_bits_match_mlx_lm: Mlx, "qwen3_moe-8bit", Engine::Mlx.tolerance();
     mlx_at_8_bits_and_f16_matches_mlx_lm: Mlx, "llama-8bit", HALF;
     mlx_at_4_bits_and_bf16_matches_mlx_lm: Mlx, "gemma3_text-4bit", HALF;
+    mlx_with_mxfp4_experts_matches_mlx_lm: Mlx, "gpt_oss-mxfp4-8bit", Engine::Mlx.tolerance();
+    mlx_in_its_mxfp4_mode_matches_mlx_lm: Mlx, "qwen3_5_moe-mlx-mxfp4", Engine::Mlx.tolerance();
+    mlx_in_its_mxfp8_mode_matches_mlx_lm: Mlx, "qwen3_5-mlx-mxfp8", Engine::Mlx.tolerance();
+    mlx_in_its_nvfp4_mode_matches_mlx_lm: Mlx, "gemma4-experts-mlx-nvfp4", Engine::Mlx.tolerance();
+});
+
+// MLX has no such FP8, so there it is quantized again.
+cases!(compressed {
+    safetensors_matches_transformers_from_fp8_and_mxfp4: Safetensors, Engine::Safetensors.tolerance();
+    emulated_cuda_matches_transformers_from_fp8_and_mxfp4: Emulated, HALF;
+    mlx_matches_transformers_from_fp8_and_mxfp4: Mlx, HALF;
 });
 
 cases!(split {
@@ -100,7 +120,13 @@ fn narrow_to_bf16(path: &Path) {
 
 /// The last GPU has the embeddings and the head, with or without layers.
 async fn split(engine: Engine) {
-    for (name, split) in [("gemma3", [1.0, 1.0]), ("qwen3_moe", [9.0, 1.0]), ("qwen2", [1.0, 9.0])] {
+    for (name, split) in [
+        ("gemma3", [1.0, 1.0]),
+        ("qwen3_moe", [9.0, 1.0]),
+        ("qwen2", [1.0, 9.0]),
+        ("qwen3_5", [1.0, 1.0]),
+        ("gemma4-e", [1.0, 1.0]),
+    ] {
         let load =
             LoadRequest { gpus: 2, tensor_split: split.into(), ..engine.load_request(&committed(name)) };
         compare(engine, load, &committed(name).join("expected.json"), engine.tolerance()).await;
@@ -121,6 +147,12 @@ async fn quantized(engine: Engine, name: &str, tolerance: f32) {
     compare(engine, engine.load_request(&folder), &folder.join("expected.json"), tolerance).await;
 }
 
+async fn compressed(engine: Engine, tolerance: f32) {
+    for name in ["qwen3_moe-fp8", "qwen2-fp8", "gpt_oss-mxfp4"] {
+        quantized(engine, name, tolerance).await;
+    }
+}
+
 /// The logits that follow some prefixes of a text.
 #[derive(Deserialize)]
 struct Expected {
@@ -133,27 +165,33 @@ struct Expected {
 /// Each prefix extends the cache of the one before, so this covers long steps and single tokens alike.
 async fn compare(engine: Engine, load: LoadRequest, recorded: &Path, tolerance: f32) {
     let expected: Expected = read(recorded);
-    let tokenizer: Value = read(&Path::new(&load.path).join("tokenizer.json"));
-    let id = |bytes: &[u8]| {
-        tokenizer["model"]["vocab"][&*String::from_utf8_lossy(bytes)].as_u64().expect("a token")
-    };
     let worker = engine.start(LoadRequest { context: expected.context, ..load.clone() }).await;
-
-    let mut differences = Vec::new();
+    let mut worst = 0f32;
     for (&length, logits) in expected.lengths.iter().zip(&expected.logits) {
-        let all =
-            GenerateRequest { logprobs: Some(logits.len() as u32), ..noise(&expected.text[..length], 1) };
-        let found = worker.generate(all).await.logprobs.remove(0).top;
-        assert_eq!(found.len(), logits.len());
-        let total = logits.iter().map(|logit| logit.exp()).sum::<f32>().ln();
-        differences
-            .extend(found.iter().map(|it| (it.logprob + total - logits[id(&it.bytes) as usize]).abs()));
+        let answer = worker.generate(all_logprobs(&expected.text[..length])).await;
+        worst = std::cmp::max_by(worst, error(&answer, logits), f32::total_cmp);
     }
-    let worst = differences.into_iter().max_by(f32::total_cmp).expect("logits");
     println!("{engine:?} is {worst:.1e} from {}", recorded.display());
     assert!(worst < tolerance, "{} is off by {worst}", load.path);
 }
 
-fn read<T: serde::de::DeserializeOwned>(path: &Path) -> T {
+pub fn all_logprobs(text: &str) -> GenerateRequest {
+    GenerateRequest { logprobs: Some(64), ..noise(text, 1) }
+}
+
+/// How far the first token's log probabilities are from those of `logits`.
+pub fn error(answer: &Answer, logits: &[f32]) -> f32 {
+    let tokenizer: Value = read(&committed("llama/tokenizer.json"));
+    let id = |bytes: &[u8]| {
+        tokenizer["model"]["vocab"][&*String::from_utf8_lossy(bytes)].as_u64().expect("a token")
+    };
+    let found = &answer.logprobs.first().unwrap_or_else(|| panic!("{answer:?}")).top;
+    assert_eq!(found.len(), logits.len());
+    let total = logits.iter().map(|logit| logit.exp()).sum::<f32>().ln();
+    let differences = found.iter().map(|it| (it.logprob + total - logits[id(&it.bytes) as usize]).abs());
+    differences.max_by(f32::total_cmp).expect("logits")
+}
+
+pub fn read<T: serde::de::DeserializeOwned>(path: &Path) -> T {
     serde_json::from_slice(&fs::read(path).expect("a committed file")).expect("JSON")
 }

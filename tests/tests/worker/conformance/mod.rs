@@ -7,6 +7,7 @@ mod caches;
 mod cuda;
 mod drafts;
 mod families;
+mod images;
 mod memory;
 mod nudge;
 mod plan;
@@ -34,6 +35,8 @@ const HALF: f32 = 0.25;
 
 /// What the safetensors worker logs when it takes the fused path.
 const FUSED: &str = "passed their self-check, and are in use";
+
+const PROJECTOR: &str = "mmproj.gguf";
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Engine {
@@ -123,7 +126,9 @@ impl Engine {
     }
 
     fn load_request(self, path: &Path) -> LoadRequest {
-        LoadRequest { gpus: self.gpus(), ..load_request(path) }
+        let projector =
+            Some(path.with_file_name(PROJECTOR)).filter(|it| it.exists()).map(|it| it.display().to_string());
+        LoadRequest { gpus: self.gpus(), vision: true, projector, ..load_request(path) }
     }
 
     /// For a service whose log has its workers' too, and that sees the emulator's GPUs if this engine needs them.
@@ -151,6 +156,7 @@ impl Engine {
         if self == Self::Gguf {
             path = folder.path().join("tiny.gguf");
             tiny::model(name).write(&path);
+            tiny::projector(name, 64).inspect(|projector| projector.write(&path.with_file_name(PROJECTOR)));
         }
         Model { engine: self, path, _folder: folder }
     }
@@ -185,8 +191,10 @@ fn committed(name: &str) -> PathBuf {
 /// A copy of a committed model's own files, to be changed.
 fn copy_of(name: &str) -> TempDir {
     let copy = TempDir::new().expect("a scratch folder");
-    for file in ["config.json", "model.safetensors", "tokenizer.json"] {
-        std::fs::copy(committed(name).join(file), copy.path().join(file)).expect("a copy");
+    for file in ["config.json", "model.safetensors", "tokenizer.json", "preprocessor_config.json"] {
+        if committed(name).join(file).exists() {
+            std::fs::copy(committed(name).join(file), copy.path().join(file)).expect("a copy");
+        }
     }
     copy
 }

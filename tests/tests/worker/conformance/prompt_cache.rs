@@ -15,6 +15,9 @@ cases!(check {
     gguf_hybrid_with_a_head: Gguf, "qwen35";
     safetensors_sliding_window: Safetensors, "gemma3_text";
     emulated_cuda_sliding_window: Emulated, "gemma3_text";
+    safetensors_hybrid: Safetensors, "qwen3_5";
+    emulated_cuda_hybrid: Emulated, "qwen3_5";
+    mlx_hybrid: Mlx, "qwen3_5";
     mlx_sliding_window: Mlx, "gemma3_text";
     mlx_quantized_experts: Mlx, "qwen3_moe-8bit";
 });

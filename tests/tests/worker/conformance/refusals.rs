@@ -31,7 +31,11 @@ async fn bad_folders(engine: Engine) {
         ("llama", rope(json!({"rope_type": "mrope"})), ["RoPE type `mrope`", "yarn"]),
         ("llama", json!({"quantization_config": {"quant_method": "awq"}}), ["AWQ", "GGUF"]),
         ("llama", json!({"quantization_config": {"quant_method": "gptq"}}), ["GPTQ", "GGUF"]),
-        ("llama", json!({"quantization_config": {"quant_method": "fp8"}}), ["FP8", "GGUF"]),
+        (
+            "llama",
+            json!({"quantization_config": {"quant_method": "modelopt", "quant_algo": "NVFP4"}}),
+            ["NVFP4", "GGUF"],
+        ),
         ("llama", json!({"intermediate_size": 96}), ["mlp.gate_proj.weight` is [64, 32]", "[96, 32]"]),
         ("llama", json!({"model_type": "qwen3"}), ["no tensor", "q_norm"]),
         (
@@ -39,9 +43,9 @@ async fn bad_folders(engine: Engine) {
             rope(json!({"rope_type": "longrope", "long_factor": [1]})),
             ["`long_factor`", "numbers each"],
         ),
-        ("gemma3_text", json!({"final_logit_softcapping": 30}), ["`final_logit_softcapping`", "GGUF"]),
+        ("gemma3_text", json!({"attn_logit_softcapping": 30}), ["`attn_logit_softcapping`", "GGUF"]),
         ("qwen3_moe", json!({"num_experts_per_tok": 9}), ["9 of 5 experts", "config.json"]),
-        ("qwen3_moe-renamed", json!({"moe_intermediate_size": 16}), ["experts.0.gate_proj", "[16, 32]"]),
+        ("qwen3_moe-renamed", json!({"moe_intermediate_size": 16}), ["experts.0.gate_up_proj", "[32, 32]"]),
     ] {
         refused(engine, name, &changes, words).await;
     }
@@ -57,8 +61,8 @@ async fn bad_folders(engine: Engine) {
 }
 
 async fn bad_quantization(engine: Engine) {
-    let mode = json!({"quantization": {"bits": 4, "group_size": 32, "lm_head": {"mode": "mxfp4"}}});
-    refused(engine, "qwen3-4bit", &mode, ["`mxfp4`", "GGUF"]).await;
+    let mode = json!({"quantization": {"bits": 4, "group_size": 32, "lm_head": {"mode": "ternary"}}});
+    refused(engine, "qwen3-4bit", &mode, ["`ternary`", "GGUF"]).await;
     refused(
         engine,
         "qwen3-4bit",

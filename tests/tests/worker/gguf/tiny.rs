@@ -87,6 +87,60 @@ pub fn model(architecture: &str) -> Gguf {
     file
 }
 
+/// For a model of that `width`.
+pub fn projector(architecture: &str, width: u64) -> Option<Gguf> {
+    let (kind, tensors): (_, &[(_, &[u64])]) = match architecture {
+        "gemma3" => {
+            ("gemma3", &[("mm.input_projection.weight", &[width, 16]), ("mm.soft_emb_norm.weight", &[16])])
+        }
+        "qwen35" => (
+            "qwen3vl_merger",
+            &[
+                ("v.patch_embd.weight.1", &[3, 3, 3, 16]),
+                ("mm.0.weight", &[64, 64]),
+                ("mm.0.bias", &[64]),
+                ("mm.2.weight", &[64, width]),
+                ("mm.2.bias", &[width]),
+            ],
+        ),
+        _ => return None,
+    };
+    let mut file = Gguf::default();
+    file.text("general.architecture", "clip");
+    file.text("clip.projector_type", kind);
+    file.set("clip.has_vision_encoder", 7, &[1]);
+    file.float("clip.vision.attention.layer_norm_epsilon", 1e-6);
+    for (key, value) in [
+        ("embedding_length", 16),
+        ("feed_forward_length", 16),
+        ("attention.head_count", 1),
+        ("block_count", 1),
+        ("projection_dim", width as u32),
+        ("image_size", 54),
+        ("patch_size", 3),
+        ("projector.scale_factor", 2),
+    ] {
+        file.number(&format!("clip.vision.{key}"), value);
+    }
+    for key in ["clip.vision.image_mean", "clip.vision.image_std"] {
+        file.array(key, 6, [0.5f32; 3].map(|half| half.to_le_bytes().to_vec()));
+    }
+    file.tensor("v.patch_embd.weight", &[3, 3, 3, 16]);
+    file.tensor("v.patch_embd.bias", &[16]);
+    file.tensor("v.position_embd.weight", &[16, 18 * 18]);
+    let inputs: &[_] = if kind == "gemma3" {
+        &[("attn_q", 16), ("attn_k", 16), ("attn_v", 16)]
+    } else {
+        &[("attn_qkv", 48)]
+    };
+    for (name, outputs) in inputs.iter().chain(&[("attn_out", 16), ("ffn_up", 16), ("ffn_down", 16)]) {
+        file.tensor(&format!("v.blk.0.{name}.weight"), &[16, *outputs]);
+        file.tensor(&format!("v.blk.0.{name}.bias"), &[*outputs]);
+    }
+    tensors.iter().for_each(|(name, shape)| file.tensor(name, shape));
+    Some(file)
+}
+
 fn layer_tensors(architecture: &str, layer: u32) -> Vec<(&'static str, &'static [u64])> {
     let mut tensors: Vec<(_, &[u64])> = match (architecture, layer) {
         ("mamba", _) => {

@@ -104,6 +104,13 @@ impl Gpu {
         unsafe { driver::memcpy_htod_async(to, &from[..len], self.stream) }.doing("copying to the GPU")
     }
 
+    /// Copies from any memory, after the stream's work so far and before all that follows.
+    pub fn write<T: Pod>(&self, to: Address, from: &[T]) -> Result<()> {
+        self.wait()?;
+        self.context.write(to, bytemuck::cast_slice(from))?;
+        self.context.synchronize()
+    }
+
     /// Waits for the stream's work, and then has the values at `from`.
     pub fn download<T: Pod>(&self, to: &mut [T], from: Address) -> Result<()> {
         self.context.bind()?;

@@ -62,7 +62,7 @@ pub struct AttentionTile {
     pub split: u32,
     pub splits: u32,
     pub partial: u32,
-    pub unused: u32,
+    pub ahead: u32,
 }
 
 #[repr(C)]
@@ -75,6 +75,8 @@ pub struct Attention {
     pub sinks: Address,
     pub tiles: Address,
     pub page_tables: Address,
+    pub table_stride: i32,
+    pub row_heads: i32,
     pub heads: i32,
     pub key_heads: i32,
     pub head_width: i32,

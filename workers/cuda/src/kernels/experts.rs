@@ -1,6 +1,6 @@
 //! `routing.cuh` and `experts.cuh`.
 
-use super::{WARP, over_rows};
+use super::{WARP, Weights, over_rows};
 use crate::Result;
 use crate::driver::{Address, Gpu, Launch};
 
@@ -25,6 +25,11 @@ impl ExpertTiles {
         let rows = if choices <= Self::FEW * experts { Self::FEW } else { Self::MANY };
         Self { rows, count: choices.min((choices + experts * (rows - 1)) / rows) }
     }
+
+    /// For one matrix that takes all rows, without a list of tiles.
+    pub fn dense(rows: usize) -> Self {
+        Self { rows: Self::FEW, count: rows.div_ceil(Self::FEW) }
+    }
 }
 
 #[repr(C)]
@@ -33,6 +38,8 @@ pub struct Route {
     pub weights: Address,
     pub logits: Address,
     pub slots: Address,
+    pub biases: Address,
+    pub scales: Address,
     pub stride: i32,
     pub experts: i32,
     pub chosen: i32,
@@ -65,14 +72,18 @@ impl GroupChoices {
 }
 
 #[repr(C)]
+#[derive(Default)]
 pub struct ExpertProduct {
     pub out: Address,
     pub input: Address,
-    pub weights: Address,
+    pub weights: Weights,
+    pub biases: Address,
     pub order: Address,
     pub tiles: Address,
+    pub rows: i32,
     pub inputs: i32,
     pub outputs: i32,
+    pub out_stride: i32,
     pub choices_per_input: i32,
     pub activation: i32,
 }

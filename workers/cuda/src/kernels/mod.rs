@@ -2,8 +2,10 @@
 
 mod attention;
 mod candidates;
+mod delta;
 mod experts;
 mod rows;
+mod weights;
 
 use std::ffi::CStr;
 
@@ -11,8 +13,10 @@ use drover_shared::folder::Activation;
 
 pub use self::attention::*;
 pub use self::candidates::*;
+pub use self::delta::*;
 pub use self::experts::*;
 pub use self::rows::*;
+pub use self::weights::*;
 use crate::driver::Launch;
 
 /// Tokens in a page of the cache.
@@ -28,6 +32,11 @@ pub(crate) fn all() -> impl Iterator<Item = (&'static CStr, usize)> {
     let simple = [
         c"add_bias",
         c"add_norm",
+        c"cap_logits",
+        c"delta_convolve",
+        c"delta_keep",
+        c"delta_recur",
+        c"dequantize",
         c"expert_product_few",
         c"gate",
         c"gather",
@@ -35,6 +44,7 @@ pub(crate) fn all() -> impl Iterator<Item = (&'static CStr, usize)> {
         c"list_candidates",
         c"merge_splits",
         c"mix_experts",
+        c"multiply",
         c"rope_write",
         c"route",
         c"summarize_logits",
@@ -53,6 +63,8 @@ pub fn activation_code(activation: Option<Activation>) -> i32 {
         None => 0,
         Some(Activation::Silu) => 1,
         Some(Activation::Gelu) => 2,
+        Some(Activation::Sigmoid) => 3,
+        Some(Activation::ClampedSwiglu) => 4,
     }
 }
 

@@ -51,6 +51,39 @@ impl Gate {
 
 #[repr(C)]
 #[derive(Default)]
+pub struct Multiply {
+    pub out: Address,
+    pub rows: Address,
+    pub gates: Address,
+    pub stride: i32,
+    pub gate_stride: i32,
+    pub width: i32,
+    pub has_one_gate: i32,
+    pub activation: i32,
+    pub scale: f32,
+}
+
+impl Multiply {
+    pub fn launch(self, gpu: &Gpu, rows: usize) -> Result<()> {
+        gpu.launch(over_rows(c"multiply", rows, self.width), self)
+    }
+}
+
+#[repr(C)]
+pub struct CapLogits {
+    pub logits: Address,
+    pub width: i32,
+    pub cap: f32,
+}
+
+impl CapLogits {
+    pub fn launch(self, gpu: &Gpu, rows: usize) -> Result<()> {
+        gpu.launch(over_rows(c"cap_logits", rows, self.width), self)
+    }
+}
+
+#[repr(C)]
+#[derive(Default)]
 pub struct AddNorm {
     pub out: Address,
     pub rows: Address,
@@ -73,7 +106,9 @@ pub struct RopeWrite {
     pub cache: Address,
     pub query_norm: Address,
     pub key_norm: Address,
+    pub value_norm: Address,
     pub frequencies: Address,
+    pub axes: Address,
     pub positions: Address,
     pub slots: Address,
     pub heads: i32,

@@ -1,7 +1,7 @@
 use bytemuck::Zeroable;
 use drover_cuda::kernels::{Attention, AttentionKernel, MergeSplits, PAGE_TOKENS};
 use drover_cuda::tiling::{Tiles, Tiling};
-use drover_runtime::Batch;
+use drover_runtime::{Batch, ImageRows};
 use drover_shared::folder::Heads;
 use fastrand::Rng;
 
@@ -18,13 +18,15 @@ fn tiling(heads: Heads, resident_blocks: usize) -> Tiling {
 fn check(
     bench: &mut Bench,
     heads: Heads,
-    has_sinks: bool,
+    (has_sinks, looks_ahead): (bool, bool),
     resident_blocks: usize,
     sequences: &[(usize, usize)],
 ) -> bool {
     let Heads { queries, keys, width, window } = heads;
     let mut batch = Batch::default();
     sequences.iter().for_each(|&(past, new)| batch.push(0, past, &vec![0; new], 0));
+    let (embeddings, positions) = Default::default();
+    batch.image = Some(ImageRows { embeddings, positions, next_position: 0, is_bidirectional: looks_ahead });
     let page_counts = sequences.iter().map(|(past, new)| (past + new).div_ceil(PAGE_TOKENS));
     // Page 0 is nobody's, and holds NaN.
     let mut pages: Vec<u32> = (1..=page_counts.clone().sum::<usize>() as u32).collect();
@@ -41,7 +43,9 @@ fn check(
             let start = cache_index(slot, is_value, key_head, keys, width);
             start..start + width
         };
-        let seen = |position: usize| (position + 1).saturating_sub(window.unwrap_or(usize::MAX))..=position;
+        let last = |position| if looks_ahead { past + new - 1 } else { position };
+        let seen =
+            |position: usize| (position + 1).saturating_sub(window.unwrap_or(usize::MAX))..=last(position);
         // What no token sees stays NaN.
         for position in *seen(past).start()..past + new {
             for part in 0..2 * keys {
@@ -70,8 +74,9 @@ fn check(
     }
     expected.resize(rows * queries * width, UNTOUCHED);
 
-    let (tiling, mut divided) = (tiling(heads, resident_blocks), Tiles::default());
-    tiling.divide(&batch.chunks, &mut divided);
+    let (mut tiling, mut divided) = (tiling(heads, resident_blocks), Tiles::default());
+    tiling.may_look_ahead = true;
+    tiling.divide(&batch, &mut divided);
     let Tiles { mut tiles, mut split_tokens } = divided;
     let partial_rows = split_tokens.iter().map(|token| token.splits as usize).sum::<usize>();
     tiles.resize(tiles.len() + PADDING, Zeroable::zeroed());
@@ -88,6 +93,8 @@ fn check(
         sinks: if has_sinks { bench.put_f32(&sinks) } else { 0 },
         tiles: bench.put(&tiles),
         page_tables: bench.put(&pages),
+        table_stride: 1,
+        row_heads: (queries + 2 * keys) as i32,
         heads: queries as i32,
         key_heads: keys as i32,
         head_width: width as i32,
@@ -131,7 +138,7 @@ fn check_width(width: usize) {
     ] {
         let sequences = ragged(&mut bench.random, 5);
         let heads = Heads { queries, keys, width, window };
-        splits += usize::from(check(&mut bench, heads, has_sinks, resident_blocks, &sequences));
+        splits += usize::from(check(&mut bench, heads, (has_sinks, false), resident_blocks, &sequences));
     }
     assert!((2..5).contains(&splits), "{splits} cases split their keys");
 }
@@ -170,9 +177,18 @@ fn other_heads_take_the_next_wider_kernel() {
 fn a_long_context_takes_the_most_splits_and_a_long_prompt_many_tiles() {
     let Some(mut bench) = Bench::new() else { return };
     let heads = Heads { queries: 4, keys: 1, width: 128, window: None };
-    assert!(check(&mut bench, heads, true, 396, &[(5000, 1), (1300, 3)]));
-    assert!(check(&mut bench, heads, false, 396, &[(200, 150)]));
-    assert!(!check(&mut bench, Heads { queries: 64, width: 64, ..heads }, false, 1, &[(70, 3)]));
+    assert!(check(&mut bench, heads, (true, false), 396, &[(5000, 1), (1300, 3)]));
+    assert!(check(&mut bench, heads, (false, false), 396, &[(200, 150)]));
+    assert!(!check(&mut bench, Heads { queries: 64, width: 64, ..heads }, (false, false), 1, &[(70, 3)]));
+}
+
+#[test]
+fn an_images_tokens_see_each_other() {
+    let Some(mut bench) = Bench::new() else { return };
+    for (window, resident_blocks) in [(None, 396), (Some(37), 3)] {
+        let heads = Heads { queries: 4, keys: 2, width: 64, window };
+        check(&mut bench, heads, (false, true), resident_blocks, &[(250, 90)]);
+    }
 }
 
 #[test]
@@ -188,7 +204,7 @@ fn any_step_fits_the_bounds_that_graphs_and_buffers_are_made_for() {
             batch.push(0, random.usize(..most_past), &vec![0; random.usize(1..=most_new)], 0);
         }
         let mut divided = Tiles::default();
-        tiling.divide(&batch.chunks, &mut divided);
+        tiling.divide(&batch, &mut divided);
         let (tokens, Tiles { tiles, split_tokens }) = (batch.tokens.len(), divided);
         assert!(
             tiles.len() <= tiling.most_tiles(tokens)

@@ -1,7 +1,10 @@
-use drover_cuda::kernels::{ExpertProduct, ExpertTiles, GroupChoices, MixExperts, Route, activation_code};
+use drover_cuda::kernels::{
+    ExpertProduct, ExpertTiles, Format, GroupChoices, MixExperts, Route, activation_code,
+};
 use drover_shared::folder::Activation;
 
-use crate::{Bench, UNTOUCHED, activate, dot, rounded};
+use crate::weights::matrix;
+use crate::{Bench, UNTOUCHED, dot, gated, rounded};
 
 #[test]
 fn routing_takes_the_likeliest_experts_with_ties_to_the_first() {
@@ -15,10 +18,15 @@ fn routing_takes_the_likeliest_experts_with_ties_to_the_first() {
         logits[5 * stride..].fill(f64::NAN);
         let (choices, weights) =
             (bench.put(&vec![9999; tokens * chosen]), bench.poisoned(4 * tokens * chosen));
+        let (biases, scales) =
+            (Vec::from_iter((0..experts).map(|it| (it % 3) as f64)), bench.numbers(experts, 2.0));
+        let unbiased = logits.iter().enumerate().map(|(at, logit)| logit - (at % stride % 3) as f64);
         Route {
+            biases: bench.put_f32(&biases),
+            scales: bench.put_f32(&scales),
             choices,
             weights,
-            logits: bench.put_f32(&logits),
+            logits: bench.put_f32(&Vec::from_iter(unbiased)),
             slots: bench.put(&[7, 0, 3, 1, -1, 2]),
             stride: stride as i32,
             experts: experts as i32,
@@ -37,7 +45,11 @@ fn routing_takes_the_likeliest_experts_with_ties_to_the_first() {
                 ranked[..if normalized { chosen } else { experts }].iter().map(|&it| row[it].exp()).sum();
             for (rank, &expert) in ranked[..chosen].iter().enumerate() {
                 assert_eq!(choices[token * chosen + rank], expert as i32);
-                assert!((f64::from(weights[token * chosen + rank]) - row[expert].exp() / total).abs() < 1e-5);
+                assert!(
+                    (f64::from(weights[token * chosen + rank]) - scales[expert] * row[expert].exp() / total)
+                        .abs()
+                        < 1e-5
+                );
             }
         }
         // Padding chooses nobody, and NaN still chooses experts that exist.
@@ -59,14 +71,18 @@ fn uneven_choices(bench: &mut Bench, tokens: usize, chosen: usize, experts: usiz
 fn each_choice_is_multiplied_by_its_own_experts_matrix() {
     let Some(mut bench) = Bench::new() else { return };
     let (silu, gelu) = (Some(Activation::Silu), Some(Activation::Gelu));
-    for (tokens, chosen, experts, inputs, outputs, activation, tile_rows) in [
-        (1, 8, 128, 64, 16, silu, 8),
-        (9, 4, 6, 1064, 40, gelu, 8),
-        (9, 4, 6, 24, 56, None, 8),
-        (90, 2, 5, 200, 72, silu, 64),
-        (90, 2, 5, 8, 8, gelu, 64),
-        (70, 3, 7, 96, 152, None, 64),
-        (600, 2, 130, 32, 16, None, 64),
+    for (tokens, chosen, experts, inputs, outputs, activation, tile_rows, format) in [
+        (1, 8, 128, 64, 16, silu, 8, Format::Bf16),
+        (9, 4, 6, 1064, 40, gelu, 8, Format::Bf16),
+        (9, 4, 6, 24, 56, None, 8, Format::Bf16),
+        (90, 2, 5, 200, 72, silu, 64, Format::Bf16),
+        (90, 2, 5, 8, 8, gelu, 64, Format::Bf16),
+        (70, 3, 7, 96, 152, None, 64, Format::Bf16),
+        (600, 2, 130, 32, 16, None, 64, Format::Bf16),
+        (9, 4, 6, 200, 40, silu, 8, Format::Fp8),
+        (70, 3, 7, 200, 40, None, 64, Format::Fp8),
+        (9, 4, 6, 160, 24, None, 8, Format::Mxfp4),
+        (70, 3, 7, 96, 40, Some(Activation::ClampedSwiglu), 64, Format::Mxfp4),
     ] {
         let (count, choices) = (tokens * chosen, uneven_choices(&mut bench, tokens, chosen, experts));
         let shape = ExpertTiles::new(count, experts);
@@ -86,12 +102,17 @@ fn each_choice_is_multiplied_by_its_own_experts_matrix() {
 
         let (per_input, matrices) = if activation.is_some() { (chosen, 2) } else { (1, 1) };
         let input = bench.numbers(count / per_input * inputs, 1.0);
-        let weights = bench.numbers(experts * matrices * outputs * inputs, 4.0 / (inputs as f64).sqrt());
+        let (stored, weights) = matrix(&mut bench, format, experts * matrices * outputs, inputs);
+        let biases =
+            bench.numbers(experts * matrices * outputs, if format == Format::Mxfp4 { 9.0 } else { 0.0 });
         let out = bench.poisoned(2 * count * outputs);
         ExpertProduct {
             out,
             input: bench.put_bf16(&input),
-            weights: bench.put_bf16(&weights),
+            weights: stored,
+            biases: if format == Format::Mxfp4 { bench.put_f32(&biases) } else { 0 },
+            rows: 0,
+            out_stride: outputs as i32,
             order,
             tiles,
             inputs: inputs as i32,
@@ -106,10 +127,11 @@ fn each_choice_is_multiplied_by_its_own_experts_matrix() {
             let (choice, output) = (index / outputs, index % outputs);
             let Ok(expert) = usize::try_from(choices[choice]) else { return UNTOUCHED };
             let product = |matrix: usize| {
-                let row = &weights[((expert * matrices + matrix) * outputs + output) * inputs..][..inputs];
-                dot(row, &input[choice / per_input * inputs..][..inputs])
+                let row = (expert * matrices + matrix) * outputs + output;
+                biases[row]
+                    + dot(&weights[row * inputs..][..inputs], &input[choice / per_input * inputs..][..inputs])
             };
-            rounded(activation.map_or_else(|| product(0), |it| activate(it, product(0)) * product(1)))
+            rounded(activation.map_or_else(|| product(0), |it| gated(it, product(0), product(1))))
         });
         bench.check_bf16(&format!("{tokens} tokens, {inputs} to {outputs}"), out, &Vec::from_iter(expected));
     }

@@ -6,9 +6,11 @@
 
 mod attention;
 mod candidates;
+mod delta;
 mod experts;
 mod rope;
 mod rows;
+mod weights;
 
 use bytemuck::Pod;
 use drover_cuda::driver::{Address, Buffer, Context, Gpu};
@@ -100,12 +102,18 @@ fn rms_norm(row: &[f64], scale: &[f64], epsilon: f64) -> Vec<f64> {
     row.iter().zip(scale).map(|(value, scale)| value / size * scale).collect()
 }
 
-fn activate(activation: Activation, x: f64) -> f64 {
+fn sigmoid(x: f64) -> f64 {
+    1.0 / (1.0 + (-x).exp())
+}
+
+fn gated(activation: Activation, x: f64, up: f64) -> f64 {
     match activation {
-        Activation::Silu => x / (1.0 + (-x).exp()),
+        Activation::Silu => x * sigmoid(x) * up,
         Activation::Gelu => {
-            x / 2.0 * (1.0 + (std::f64::consts::FRAC_2_PI.sqrt() * (x + 0.044715 * x.powi(3))).tanh())
+            x / 2.0 * (1.0 + (std::f64::consts::FRAC_2_PI.sqrt() * (x + 0.044715 * x.powi(3))).tanh()) * up
         }
+        Activation::Sigmoid => sigmoid(x) * up,
+        Activation::ClampedSwiglu => x.min(7.0) * sigmoid(1.702 * x.min(7.0)) * (up.clamp(-7.0, 7.0) + 1.0),
     }
 }
 

@@ -17,7 +17,8 @@ fn heads_are_normalized_and_rotated_and_reach_their_slots() {
         [(8, 3, false), (64, 32, false), (96, 36, true), (128, 64, true), (256, 128, true), (512, 64, false)]
     {
         let values = bench.numbers(TOKENS.len() * ALL_HEADS * width, 2.0);
-        let norms = [bench.numbers(width, 2.0), bench.numbers(width, 2.0)];
+        let norms = [(); 3].map(|()| bench.numbers(width, 2.0));
+        let has_value_norm = width == 256;
         let radians: Vec<f64> = (0..pairs).map(|pair| 1e6f64.powf(-(pair as f64) / pairs as f64)).collect();
         let cached_numbers = 3 * 2 * KEY_HEADS * PAGE_TOKENS * width;
         let (qkv, cache) = (bench.put_bf16(&values), bench.poisoned(2 * cached_numbers));
@@ -26,8 +27,10 @@ fn heads_are_normalized_and_rotated_and_reach_their_slots() {
             cache,
             query_norm: if has_norms { bench.put_f32(&norms[0]) } else { 0 },
             key_norm: if has_norms { bench.put_f32(&norms[1]) } else { 0 },
+            value_norm: if has_value_norm { bench.put_f32(&norms[2]) } else { 0 },
+            axes: bench.put(&Vec::from_iter((0..pairs as u32).map(|pair| pair % 3))),
             frequencies: bench.put(&Vec::from_iter(radians.iter().copied().map(RopeWrite::frequency))),
-            positions: bench.put(&TOKENS.map(|(position, _)| position)),
+            positions: bench.put(&TOKENS.map(|(position, _)| [position, position + 5, position + 10, 0])),
             slots: bench.put(&TOKENS.map(|(_, slot)| slot)),
             heads: HEADS as i32,
             key_heads: KEY_HEADS as i32,
@@ -45,12 +48,12 @@ fn heads_are_normalized_and_rotated_and_reach_their_slots() {
             let ((position, slot), head) = (TOKENS[index / ALL_HEADS], index % ALL_HEADS);
             let Ok(slot) = usize::try_from(slot) else { continue };
             let (is_query, is_value) = (head < HEADS, head >= HEADS + KEY_HEADS);
-            let mut row = match has_norms && !is_value {
-                true => rms_norm(stored, &norms[usize::from(!is_query)], 0.03125),
+            let mut row = match has_norms && (!is_value || has_value_norm) {
+                true => rms_norm(stored, &norms[usize::from(!is_query) + usize::from(is_value)], 0.03125),
                 false => stored.to_vec(),
             };
             for pair in (0..pairs).filter(|_| !is_value) {
-                let (sine, cosine) = (radians[pair] * f64::from(position)).sin_cos();
+                let (sine, cosine) = (radians[pair] * f64::from(position + pair as u32 % 3 * 5)).sin_cos();
                 let (a, b) = (row[pair] * MAGNITUDE, row[pairs + pair] * MAGNITUDE);
                 (row[pair], row[pairs + pair]) = (a * cosine - b * sine, b * cosine + a * sine);
             }

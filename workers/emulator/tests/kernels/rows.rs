@@ -1,8 +1,8 @@
 use drover_cuda::driver::{Element, Product};
-use drover_cuda::kernels::{AddBias, AddNorm, Gate, Gather, MAX_WIDTH, activation_code};
+use drover_cuda::kernels::{AddBias, AddNorm, CapLogits, Gate, Gather, MAX_WIDTH, Multiply, activation_code};
 use drover_shared::folder::Activation;
 
-use crate::{Bench, UNTOUCHED, activate, dot, rms_norm, rounded};
+use crate::{Bench, UNTOUCHED, dot, gated, rms_norm, rounded};
 
 const ROWS: usize = 3;
 
@@ -36,18 +36,19 @@ fn add_bias_adds_to_every_row() {
 }
 
 #[test]
-fn gate_applies_either_activation_however_large_its_input() {
+fn gate_applies_each_activation_however_large_its_input() {
     let Some(mut bench) = Bench::new() else { return };
-    for (width, activation) in
-        WIDTHS.into_iter().zip([Activation::Silu, Activation::Gelu].into_iter().cycle())
+    for (width, activation) in WIDTHS
+        .into_iter()
+        .zip([Activation::ClampedSwiglu, Activation::Silu, Activation::Gelu].into_iter().cycle())
     {
-        let mut values = bench.numbers(ROWS * 2 * width, 5.0);
+        let mut values = bench.numbers(ROWS * 2 * width, 9.0);
         values[..2].copy_from_slice(&[-4096.0, 4096.0]);
         let (out, gate_up) = (bench.poisoned(2 * ROWS * width), bench.put_bf16(&values));
         let gate = Gate { out, gate_up, width: width as i32, activation: activation_code(Some(activation)) };
         gate.launch(&bench.gpu, ROWS).unwrap();
         let pairs = values.chunks(2 * width).flat_map(|row| row[..width].iter().zip(&row[width..]));
-        let expected = pairs.map(|(&gate, up)| rounded(activate(activation, gate) * up));
+        let expected = pairs.map(|(&gate, &up)| rounded(gated(activation, gate, up)));
         bench.check_bf16(&format!("width {width}"), out, &Vec::from_iter(expected));
     }
 }
@@ -109,5 +110,46 @@ fn a_product_takes_row_major_matrices_either_way_round() {
             rounded(before + 0.5 * dot(&left[row * depth..][..depth], &other))
         });
         bench.check_bf16("a product", product.out, &Vec::from_iter(expected));
+    }
+}
+
+#[test]
+fn multiply_scales_rows_by_no_gate_by_one_or_by_one_for_each_number() {
+    let Some(mut bench) = Bench::new() else { return };
+    for (width, gate_count) in [(8, 0), (40, 1), (2056, 2056)] {
+        let (stride, gate_stride) = (width + 16, width + 8);
+        let (rows, gates) = (bench.numbers(ROWS * stride, 2.0), bench.numbers(ROWS * gate_stride, 4.0));
+        let out = bench.poisoned(2 * ROWS * width);
+        Multiply {
+            out,
+            rows: bench.put_bf16(&rows),
+            gates: if gate_count > 0 { bench.put_bf16(&gates) } else { 0 },
+            stride: stride as i32,
+            gate_stride: gate_stride as i32,
+            width: width as i32,
+            has_one_gate: (gate_count == 1).into(),
+            activation: activation_code(Some(Activation::Sigmoid)),
+            scale: 0.75,
+        }
+        .launch(&bench.gpu, ROWS)
+        .unwrap();
+        let expected = (0..ROWS * width).map(|index| {
+            let (row, column) = (index / width, index % width);
+            let gate =
+                column.checked_rem(gate_count).map_or(f64::INFINITY, |at| gates[row * gate_stride + at]);
+            rounded(0.75 * gated(Activation::Sigmoid, gate, rows[row * stride + column]))
+        });
+        bench.check_bf16(&format!("width {width}"), out, &Vec::from_iter(expected));
+    }
+}
+
+#[test]
+fn logits_are_capped() {
+    let Some(mut bench) = Bench::new() else { return };
+    let values = bench.numbers(ROWS * 2056, 200.0);
+    let logits = bench.put_f32(&values);
+    CapLogits { logits, width: 2056, cap: 30.0 }.launch(&bench.gpu, ROWS).unwrap();
+    for (found, value) in bench.get::<f32>(logits, values.len()).into_iter().zip(values) {
+        assert!((f64::from(found) - 30.0 * (value / 30.0).tanh()).abs() < 1e-4, "{value} became {found}");
     }
 }

@@ -11,20 +11,30 @@ use crate::error::Result;
 /// From this many choices on, they are sorted by expert, so that each expert's weights are read once.
 const SORTED_FROM: usize = 64;
 
-/// Each is a stack, with a matrix for every expert.
 pub struct Experts {
-    pub gate: Matrix,
-    pub up: Matrix,
-    pub down: Matrix,
+    pub gate: Stack,
+    pub up: Stack,
+    pub down: Stack,
 }
 
-pub fn mix(input: &Array, Mixture { router, experts, rules, activation }: &Mixture<Loader>) -> Result<Array> {
+/// A matrix for every expert.
+pub struct Stack {
+    pub matrices: Matrix,
+    /// `[experts, 1, outputs]`.
+    pub biases: Option<Array>,
+}
+
+pub fn mix(input: &Array, routed: &Array, mixture: &Mixture<Loader>) -> Result<Array> {
+    let Mixture { router, experts, scales, rules, activation } = mixture;
     let (tokens, chosen) = (input.dim(0), rules.chosen as i32);
-    let shares = ops::softmax_axis(router.joined(input)?.as_dtype(Dtype::Float32)?, 1, true)?;
+    let shares = ops::softmax_axis(router.joined(routed)?.as_dtype(Dtype::Float32)?, 1, true)?;
     let choices = ops::argpartition_axis(shares.negative()?, chosen - 1, 1)?.try_index((.., ..chosen))?;
     let mut weights = shares.take_along_axis(&choices, 1)?;
     if rules.normalized {
         weights = weights.divide(weights.sum_axis(1, true)?)?;
+    }
+    if let Some(scales) = scales {
+        weights = weights.multiply(scales.take(&choices)?)?;
     }
 
     // One row for each choice of each token.
@@ -34,7 +44,12 @@ pub fn mix(input: &Array, Mixture { router, experts, rules, activation }: &Mixtu
         if sorted { ops::argsort(&choices)? } else { ops::arange::<_, u32>(0, tokens * chosen, None)? };
     let choices = choices.take(&order)?;
     let rows = input.take_axis(order.floor_divide(constant(chosen.into(), &order)?)?, 0)?.expand_dims(1)?;
-    let through = |matrix: &Matrix, rows: &Array| matrix.gather(rows, &choices, sorted);
+    let through = |Stack { matrices, biases }: &Stack, rows: &Array| -> Result<Array> {
+        let outputs = matrices.gather(rows, &choices, sorted)?;
+        Ok(biases
+            .as_ref()
+            .map_or(Ok(outputs.clone()), |biases| outputs.add(biases.take_axis(&choices, 0)?))?)
+    };
     let inner = gated(*activation, &through(&experts.gate, &rows)?, &through(&experts.up, &rows)?)?;
     let mut outputs = through(&experts.down, &inner)?;
     if sorted {

@@ -6,7 +6,8 @@ use drover_shared::folder::Activation;
 use mlx_rs::error::Exception;
 use mlx_rs::{Array, Dtype, fast, ops};
 
-use super::times;
+use super::quantized::Quantized;
+use super::{constant, times};
 use crate::error::Result;
 
 /// From this many rows on, the CPU is faster if it unpacks a 16-bit matrix first.
@@ -23,19 +24,13 @@ pub struct Linear {
 }
 
 /// `[outputs, inputs]`, or a stack of those.
-pub struct Matrix {
-    pub weights: Array,
-    /// If set, the weights are packed integers.
-    pub scales: Option<Scales>,
-}
-
-pub struct Scales {
-    pub scales: Array,
-    pub biases: Array,
-    pub group: i32,
-    pub bits: i32,
+pub enum Matrix {
+    Plain(Array),
     /// On the CPU, MLX multiplies packed weights about nine times slower at 16 bits than at 32.
-    pub is_slow_at_16_bits: bool,
+    Packed {
+        weights: Quantized,
+        is_slow_at_16_bits: bool,
+    },
 }
 
 pub struct Norm {
@@ -63,17 +58,14 @@ impl Linears {
 
 impl Linear {
     pub fn forward(&self, input: &Array) -> Result<Array> {
-        let weights = &self.matrix.weights;
-        let mut output = match &self.matrix.scales {
-            Some(scales) if scales.is_slow_at_16_bits && input.dim(0) >= UNPACKED_FROM => {
-                let Scales { scales, biases, group, bits, .. } = scales;
-                product(input, &ops::dequantize(weights, scales, biases, *group, *bits)?)?
+        let mut output = match &self.matrix {
+            Matrix::Packed { weights, is_slow_at_16_bits: true } if input.dim(0) >= UNPACKED_FROM => {
+                product(input, &weights.unpack(input.dtype())?)?
             }
-            Some(all @ Scales { scales, biases, group, bits, .. }) => {
-                ops::quantized_matmul(all.widen(input)?, weights, scales, biases, true, *group, *bits)?
-                    .as_dtype(input.dtype())?
+            Matrix::Packed { weights, .. } => {
+                weights.multiply(&self.matrix.widen(input)?)?.as_dtype(input.dtype())?
             }
-            None => product(input, weights)?,
+            Matrix::Plain(weights) => product(input, weights)?,
         };
         if let Some((down, up)) = &self.low_rank {
             output = output.add(product(&product(input, down)?, up)?)?;
@@ -85,14 +77,10 @@ impl Linear {
     }
 
     /// Uses the matrix as a table of embeddings.
-    pub fn rows(&self, indices: &Array) -> Result<Array> {
-        let take = |array: &Array| array.take_axis(indices, 0);
-        let rows = take(&self.matrix.weights)?;
-        match &self.matrix.scales {
-            Some(Scales { scales, biases, group, bits, .. }) => {
-                Ok(ops::dequantize(rows, take(scales)?, &take(biases)?, *group, *bits)?)
-            }
-            None => Ok(rows),
+    pub fn rows(&self, indices: &Array, dtype: Dtype) -> Result<Array> {
+        match &self.matrix {
+            Matrix::Packed { weights, .. } => weights.rows(indices)?.unpack(dtype),
+            Matrix::Plain(weights) => Ok(weights.take_axis(indices, 0)?),
         }
     }
 }
@@ -100,26 +88,26 @@ impl Linear {
 impl Matrix {
     /// Multiplies each of `[rows, 1, inputs]` by the matrix of the stack that `choices` names for it.
     pub fn gather(&self, input: &Array, choices: &Array, sorted: bool) -> Result<Array> {
-        let weights = &self.weights;
-        Ok(match &self.scales {
-            Some(all @ Scales { scales, biases, group, bits, .. }) => {
-                let input = all.widen(input)?;
-                ops::gather_qmm(input, weights, scales, biases, None, choices, true, *group, *bits, sorted)?
+        match self {
+            Self::Packed { weights, .. } => weights.gather(&self.widen(input)?, choices, sorted),
+            Self::Plain(weights) => {
+                Ok(ops::gather_mm(input, weights.swap_axes(-1, -2)?, None, choices, sorted)?)
             }
-            None => ops::gather_mm(input, weights.swap_axes(-1, -2)?, None, choices, sorted)?,
-        })
+        }
     }
-}
 
-impl Scales {
     fn widen(&self, input: &Array) -> Result<Array> {
-        Ok(if self.is_slow_at_16_bits { input.as_dtype(Dtype::Float32)? } else { input.clone() })
+        Ok(match self {
+            Self::Packed { is_slow_at_16_bits: true, .. } => input.as_dtype(Dtype::Float32)?,
+            _ => input.clone(),
+        })
     }
 }
 
 impl Norm {
     pub fn forward(&self, input: &Array) -> Result<Array> {
-        Ok(fast::rms_norm(input, Some(&self.scale), self.epsilon)?)
+        let runs = input.reshape(&[-1, self.scale.dim(0)])?;
+        Ok(fast::rms_norm(runs, Some(&self.scale), self.epsilon)?.reshape(input.shape())?)
     }
 }
 
@@ -128,14 +116,28 @@ fn product(input: &Array, weights: &Array) -> Result<Array> {
 }
 
 /// Spelled out, since mlx-rs compiles its own activations, and on Linux that needs a C++ compiler at run time.
-pub fn gated(activation: Activation, gate: &Array, up: &Array) -> Result<Array> {
-    let logit = match activation {
-        Activation::Silu => gate.clone(),
+pub fn activate(activation: Activation, gate: &Array) -> Result<Array> {
+    let (gate, logit) = match activation {
+        Activation::Sigmoid => return Ok(ops::sigmoid(gate)?),
+        Activation::Silu => (gate.clone(), gate.clone()),
         // (1 + tanh(y)) / 2 is the sigmoid of 2y.
         Activation::Gelu => {
             let cubed = times(&gate.square()?.multiply(gate)?, 0.044715)?;
-            times(&gate.add(cubed)?, 2.0 * FRAC_2_PI.sqrt())?
+            (gate.clone(), times(&gate.add(cubed)?, 2.0 * FRAC_2_PI.sqrt())?)
+        }
+        Activation::ClampedSwiglu => {
+            let gate = ops::minimum(gate, constant(Activation::LIMIT, gate)?)?;
+            (gate.clone(), times(&gate, Activation::SLOPE)?)
         }
     };
-    Ok(gate.multiply(ops::sigmoid(logit)?)?.multiply(up)?)
+    Ok(gate.multiply(ops::sigmoid(logit)?)?)
+}
+
+pub fn gated(activation: Activation, gate: &Array, up: &Array) -> Result<Array> {
+    let mut up = up.clone();
+    if activation == Activation::ClampedSwiglu {
+        let limit = constant(Activation::LIMIT, &up)?;
+        up = ops::minimum(ops::maximum(&up, limit.negative()?)?, limit)?.add(constant(1.0, &up)?)?;
+    }
+    Ok(activate(activation, gate)?.multiply(up)?)
 }

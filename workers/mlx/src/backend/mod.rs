@@ -5,21 +5,28 @@
 
 mod attention;
 mod cache;
+mod delta;
 mod experts;
 mod linear;
 mod loader;
+mod quantized;
 mod rotary;
 mod step;
+mod tower;
 
 use mlx_rs::Array;
 
-pub use self::cache::Cache;
+pub use self::cache::Cached;
 pub use self::loader::Loader;
 pub use self::step::Step;
 use crate::error::Result;
 
 fn indices(values: &[u32]) -> Array {
     Array::from_slice(values, &[values.len() as i32])
+}
+
+fn dimensions(shape: &[usize]) -> Vec<i32> {
+    shape.iter().map(|&size| size as i32).collect()
 }
 
 /// A constant in the type of `like`. A plain `f32` would widen whatever it meets.

@@ -1,9 +1,11 @@
 use drover_decoder::Rotation;
-use mlx_rs::{Array, fast};
+use drover_runtime::Position;
+use mlx_rs::{Array, fast, ops};
 
 use crate::error::Result;
 
 pub struct Rotary {
+    rotation: Rotation,
     /// Positions per radian, for each rotated pair.
     periods: Array,
     /// What each number of a head is multiplied by, unless that is one throughout.
@@ -11,7 +13,7 @@ pub struct Rotary {
 }
 
 impl Rotary {
-    pub fn new(rotation: &Rotation) -> Self {
+    pub fn new(rotation: Rotation) -> Self {
         let head_width = rotation.head_width;
         let periods: Vec<f32> =
             rotation.frequencies.iter().map(|frequency| frequency.recip() as f32).collect();
@@ -20,7 +22,18 @@ impl Rotary {
             magnitudes.resize(head_width, 1.0);
             Array::from_slice(&magnitudes, &[head_width as i32])
         });
-        Self { periods: Array::from_slice(&periods, &[periods.len() as i32]), magnitudes }
+        Self { periods: Array::from_slice(&periods, &[periods.len() as i32]), magnitudes, rotation }
+    }
+
+    /// For an image's tokens, whose pairs may turn with different positions.
+    pub fn rotate_by_axes(&self, heads: &Array, positions: &[Position]) -> Result<Array> {
+        let (pairs, (cosines, sines)) = (self.periods.dim(0), self.rotation.table(positions));
+        let table = |values: &[f32]| Array::from_slice(values, &[heads.dim(0), 1, pairs]);
+        let (cosines, sines, parts) =
+            (table(&cosines), table(&sines), heads.split_at_indices(&[pairs, 2 * pairs], 2)?);
+        let first = parts[0].multiply(&cosines)?.subtract(parts[1].multiply(&sines)?)?;
+        let second = parts[1].multiply(&cosines)?.add(parts[0].multiply(&sines)?)?;
+        Ok(ops::concatenate(&[&first, &second, &parts[2]], 2)?.as_dtype(heads.dtype())?)
     }
 
     /// Rotates `[tokens, heads, width]`. To MLX each token is a sequence of one, with an offset of its own.

@@ -1,4 +1,4 @@
-use super::{SeqId, Token};
+use super::{ImageRows, Position, SeqId, Token, is_image};
 
 /// Names one page of the cache, from 0 to [`Limits::pages`](super::Limits::pages).
 pub type Page = u32;
@@ -13,6 +13,8 @@ pub struct Batch {
     pub page_tables: Vec<Page>,
     /// Pages to copy before the step, from and to. A sequence gets its own copy of a shared page that it will add to.
     pub page_copies: Vec<(Page, Page)>,
+    /// If set, there is one chunk, and these take the place of its tokens' embeddings.
+    pub image: Option<ImageRows>,
 }
 
 impl Batch {
@@ -21,9 +23,26 @@ impl Batch {
         self.chunks.iter().map(|chunk| (chunk, &self.tokens[chunk.offset..chunk.offset + chunk.len]))
     }
 
-    /// Each token's position in its sequence.
-    pub fn positions(&self) -> impl Iterator<Item = usize> {
-        self.chunks.iter().flat_map(|chunk| chunk.position..chunk.position + chunk.len)
+    /// Each token's row in a table of embeddings. An image's take the first, which is the padding token's.
+    pub fn ids(&self) -> impl Iterator<Item = Token> {
+        self.tokens.iter().map(|&token| if is_image(token) { 0 } else { token })
+    }
+
+    /// Each token's place for RoPE.
+    pub fn positions(&self) -> Vec<Position> {
+        let of_text = |chunk: &Chunk| {
+            let first = chunk.position - chunk.shift;
+            (first..first + chunk.len).map(|position| [position as u32; 4])
+        };
+        match &self.image {
+            Some(image) => image.positions.clone(),
+            None => self.chunks.iter().flat_map(of_text).collect(),
+        }
+    }
+
+    /// Whether its tokens see those after them, in the layers that allow it.
+    pub fn is_bidirectional(&self) -> bool {
+        self.image.as_ref().is_some_and(|image| image.is_bidirectional)
     }
 
     /// The indices of the tokens whose logits are wanted.
@@ -33,7 +52,8 @@ impl Batch {
     }
 
     pub fn push(&mut self, seq: SeqId, position: usize, tokens: &[Token], outputs: usize) {
-        self.chunks.push(Chunk { seq, position, offset: self.tokens.len(), len: tokens.len(), outputs });
+        let (offset, len) = (self.tokens.len(), tokens.len());
+        self.chunks.push(Chunk { seq, position, shift: 0, offset, len, outputs });
         self.tokens.extend_from_slice(tokens);
     }
 
@@ -51,6 +71,7 @@ impl Batch {
         self.chunks.clear();
         self.page_tables.clear();
         self.page_copies.clear();
+        self.image = None;
     }
 }
 
@@ -59,6 +80,8 @@ pub struct Chunk {
     pub seq: SeqId,
     /// The first token's position, which is the sequence's length before the step.
     pub position: usize,
+    /// How many more tokens than positions the images before it have.
+    pub shift: usize,
     /// Where the tokens start in [`Batch::tokens`].
     pub offset: usize,
     /// At least one.

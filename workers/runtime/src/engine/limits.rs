@@ -53,6 +53,11 @@ impl Limits {
         }
     }
 
+    /// Where each has its own window or state: those that run, a checkpoint for each, and two for shared prefixes.
+    pub fn stateful_sequences(parallel: usize) -> usize {
+        2 * (parallel.max(1) + 1)
+    }
+
     /// One for an engine that takes no page tables.
     pub fn page_tokens(&self) -> usize {
         if let Forks::Pages(tokens) = self.forks { tokens } else { 1 }

@@ -6,6 +6,7 @@
 mod batch;
 mod limits;
 mod tokenizer;
+mod vision;
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -16,6 +17,7 @@ pub use drover_shared::Plan;
 pub use self::batch::*;
 pub use self::limits::*;
 pub use self::tokenizer::*;
+pub use self::vision::*;
 use crate::embedding::LoadedEmbedder;
 
 pub type Token = u32;
@@ -78,6 +80,11 @@ pub trait Engine: Sized {
     fn step(&mut self, batch: &Batch) -> Result<(), EngineError> {
         self.submit(batch)?;
         self.collect(&[])
+    }
+
+    /// Runs the vision tower on what [`Loaded::vision`] prepared. An error ends only the request.
+    fn encode(&mut self, _pixels: Pixels) -> Result<Encoded, EngineError> {
+        Err(EngineError::Failed("this model has no vision".into()))
     }
 
     /// Keeps the first `len` tokens of `seq`: at least one, and at least [`Engine::shortest_cut`].
@@ -166,6 +173,7 @@ pub struct Candidate {
 pub struct Loaded<E> {
     pub engine: E,
     pub tokenizer: Arc<dyn Tokenizer>,
+    pub vision: Option<Arc<dyn Vision>>,
     pub limits: Limits,
     pub about: About,
     /// Whatever decides the meaning of saved bytes, besides the files, the backend and Drover's version.

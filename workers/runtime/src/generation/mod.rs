@@ -21,8 +21,9 @@ pub use self::logits::{Row, log_sum_exp};
 pub use self::sampler::{Sampler, Scratch};
 pub use self::span::Span;
 pub use self::text::Text;
-use crate::engine::{Candidates, Engine, EngineError, Mask, Token};
+use crate::engine::{Candidates, Engine, EngineError, Mask, Token, is_image};
 use crate::grammar::Grammar;
+use crate::images::Images;
 use crate::outbox::Outbox;
 use crate::vocabulary::Vocabulary;
 
@@ -35,6 +36,7 @@ type Choice = (Token, Option<TokenLogprobs>);
 pub struct Generation {
     /// The prompt, then what has been generated.
     tokens: Vec<Token>,
+    pub images: Images,
     prompt_len: usize,
     cached_tokens: Option<usize>,
     rules: Rules,
@@ -56,10 +58,24 @@ pub struct Rules {
 }
 
 impl Generation {
-    pub fn new(prompt: Vec<Token>, rules: Rules, vocabulary: Arc<Vocabulary>, outbox: Outbox) -> Self {
+    pub fn new(
+        prompt: Vec<Token>,
+        images: Images,
+        rules: Rules,
+        vocabulary: Arc<Vocabulary>,
+        outbox: Outbox,
+    ) -> Self {
         let prompt_len = prompt.len();
-        let mut this =
-            Self { tokens: prompt, prompt_len, cached_tokens: None, rules, vocabulary, outbox, end: None };
+        let mut this = Self {
+            tokens: prompt,
+            images,
+            prompt_len,
+            cached_tokens: None,
+            rules,
+            vocabulary,
+            outbox,
+            end: None,
+        };
         this.look_ahead();
         this
     }
@@ -149,7 +165,8 @@ impl Generation {
     pub fn guess(&mut self, most: usize, floor: f32, guesses: &mut Vec<Guess>) {
         let most = most.min(self.room_for_guesses());
         let Rules { drafter: Some(drafter), grammar, .. } = &mut self.rules else { return };
-        guesses.extend(drafter.guesses(&self.tokens).take(most).take_while(|guess| guess.chance > floor));
+        let is_worthwhile = |guess: &Guess| guess.chance > floor && !is_image(guess.token);
+        guesses.extend(drafter.guesses(&self.tokens).take(most).take_while(is_worthwhile));
 
         let Some(grammar) = grammar else { return };
         let Some(first) = grammar.forced_text(&self.vocabulary) else { return };

@@ -30,13 +30,13 @@ impl<E: Engine> Scheduler<E> {
                 continue;
             }
             // The last token is always computed, for its logits.
-            let tokens = job.generation.tokens();
+            let (tokens, images) = (job.generation.tokens(), &job.generation.images);
             let reusable = &tokens[..tokens.len() - 1];
-            let lookup = self.cache.look_up(reusable);
+            let lookup = self.cache.look_up(reusable, images);
 
             let computing = self.running.iter_mut().filter(|it| it.remaining() > 1);
             let leader = computing
-                .map(|it| (common_prefix(it.generation.tokens(), reusable), it))
+                .map(|it| (images.whole(common_prefix(it.generation.tokens(), reusable)), it))
                 .filter(|(len, it)| *len > it.computed && *len >= lookup.len + MIN_SHARED)
                 .max_by_key(|(len, _)| *len);
             if let Some((len, leader)) = leader.filter(|_| self.limits.forks != Forks::Never) {
@@ -82,7 +82,10 @@ impl<E: Engine> Scheduler<E> {
         let mut checkpoints = Vec::new();
         if self.limits.cuts != Cuts::Anywhere && self.limits.forks != Forks::Never {
             // Where this prompt parts from a cached one, as after a system prompt, others will too.
-            checkpoints.extend([lookup.common, generation.prompt_len().saturating_sub(CHECKPOINT_SETBACK)]);
+            let near_end = generation.prompt_len().saturating_sub(CHECKPOINT_SETBACK);
+            // Not inside an image, but after it, which another question about it shares.
+            checkpoints
+                .extend([lookup.common, generation.images.at(near_end).map_or(near_end, |it| it.end())]);
             checkpoints.retain(|&len| len >= cached + MIN_SHARED);
         }
         let speculation = Speculation::default();

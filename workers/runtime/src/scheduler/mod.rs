@@ -3,6 +3,7 @@
 mod admission;
 mod budget;
 mod cache;
+mod images;
 mod masks;
 mod offload;
 mod pace;
@@ -19,6 +20,7 @@ use self::pace::Pace;
 use self::speculation::{Cost, MAX_BACKLOG, Proposer, Speculation};
 use crate::engine::{Batch, Cuts, Engine, EngineError, Limits, SeqId};
 use crate::generation::{Generation, Scratch};
+use crate::images::Encodings;
 use crate::prompt_cache::{PromptCache, Restore};
 use crate::status::Gauges;
 
@@ -46,6 +48,7 @@ pub struct Scheduler<E> {
     pace: Pace,
     cost: Cost,
     proposer: Option<Proposer<E>>,
+    encodings: Option<Encodings>,
     saving_time: Budget,
     /// Alternates, so that a short prompt gets past a long one, yet cannot starve it.
     shortest_first: bool,
@@ -83,7 +86,12 @@ impl Running {
     }
 
     fn decodes(&self) -> bool {
-        self.remaining() == 1 && self.restore.is_none()
+        self.remaining() == 1 && self.takes_text()
+    }
+
+    /// Whether an ordinary step can go on with it.
+    fn takes_text(&self) -> bool {
+        self.restore.is_none() && self.generation.images.at(self.computed).is_none()
     }
 
     /// Its client would feel a long step. After wrong guesses it may have a few tokens to compute again.
@@ -100,7 +108,8 @@ impl Running {
 
     /// The most that one step may take.
     fn next_stretch(&self) -> usize {
-        let ahead = self.checkpoints.iter().filter(|&&len| len > self.computed);
+        let image = self.generation.images.next(self.computed).map(|span| span.start);
+        let ahead = self.checkpoints.iter().copied().chain(image).filter(|&len| len > self.computed);
         ahead.map(|len| len - self.computed).fold(self.remaining(), usize::min)
     }
 }
@@ -111,6 +120,7 @@ impl<E: Engine> Scheduler<E> {
         limits: Limits,
         prompts: PromptCache,
         draft: Option<Draft<E>>,
+        encodings: Option<Encodings>,
         parallel: usize,
         threads: usize,
     ) -> Self {
@@ -125,6 +135,7 @@ impl<E: Engine> Scheduler<E> {
             pace: Pace::new(limits.batch_tokens),
             cost: Cost::new(limits.cuts == Cuts::Never),
             proposer: Proposer::choose(draft, &limits),
+            encodings,
             saving_time: Budget::new(Duration::from_millis(20)),
             shortest_first: false,
             batch: Batch::default(),
@@ -244,11 +255,18 @@ impl<E: Engine> Scheduler<E> {
     }
 
     fn step(&mut self, gauges: &Gauges) -> Result<(), EngineError> {
-        self.shortest_first = !self.shortest_first;
         let mut allowance = self.pace.allowance(self.running.iter().any(Running::is_answering));
-        let mut may_guess = self.limits.draft_tokens > 0;
+        let viewer = self.next_viewer();
+        self.shortest_first ^= viewer.is_none();
+        let mut may_guess = self.limits.draft_tokens > 0 && viewer.is_none();
         let started = loop {
-            self.fill_batch(allowance, may_guess)?;
+            match viewer {
+                Some(id) => self.fill_with_image(id, allowance),
+                None => self.fill_batch(allowance, may_guess)?,
+            }
+            if self.batch.chunks.is_empty() {
+                return Ok(());
+            }
             let started = Instant::now();
             match self.cache.submit(&mut self.batch) {
                 Err(EngineError::CacheFull) => self.drop_backups(),
@@ -282,7 +300,7 @@ impl<E: Engine> Scheduler<E> {
         }
         room = room.min(allowance);
         while room > 0 {
-            let unserved = self.running.iter_mut().filter(|job| job.share == 0 && job.restore.is_none());
+            let unserved = self.running.iter_mut().filter(|job| job.share == 0 && job.takes_text());
             let next = unserved.min_by_key(|job| if self.shortest_first { job.remaining() } else { 0 });
             let Some(job) = next else { break };
             job.share = job.next_stretch().min(room);
@@ -294,6 +312,9 @@ impl<E: Engine> Scheduler<E> {
             let tokens = &job.generation.tokens()[job.computed..][..job.share];
             self.batch.push(job.seq, job.computed, tokens, usize::from(job.draws()));
             self.batch.extend(&job.speculation.draft);
+            if let Some(chunk) = self.batch.chunks.last_mut() {
+                chunk.shift = job.generation.images.shift(job.computed);
+            }
         }
         Ok(())
     }
@@ -320,12 +341,15 @@ impl<E: Engine> Scheduler<E> {
     }
 
     fn leave_checkpoints(&mut self) -> Result<(), EngineError> {
-        let spare = self.spare();
-        for job in &self.running {
-            if job.share > 0 && job.checkpoints.contains(&job.computed) && !job.generation.has_failed() {
-                self.cache.checkpoint(job.seq, spare)?;
-            }
+        let is_due = |job: &&Running| {
+            job.share > 0 && job.checkpoints.contains(&job.computed) && !job.generation.has_failed()
+        };
+        if !self.limits.forks.share() {
+            let due = self.running.iter().filter(is_due).map(|job| job.computed);
+            let copied: usize = due.filter(|&len| !self.cache.offloads_checkpoint(len)).sum();
+            self.cache.grow_for(self.committed() + copied)?;
         }
-        Ok(())
+        let spare = self.spare();
+        self.running.iter().filter(is_due).try_for_each(|job| self.cache.checkpoint(job.seq, spare))
     }
 }

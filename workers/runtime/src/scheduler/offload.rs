@@ -84,6 +84,7 @@ impl<E: Engine> Scheduler<E> {
             restore.keys.pop_front();
             if restore.keys.is_empty() {
                 job.restore = None;
+                job.computed = self.cache.rewind(job.seq, job.generation.images.whole(job.computed))?;
                 job.generation.note_cached(job.computed);
             }
         }

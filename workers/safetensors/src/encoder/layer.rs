@@ -101,7 +101,7 @@ impl Loader<'_> {
         if found.shape != shape {
             return Err(mismatch(&format!("the tensor `{name}` is {:?}, not {shape:?}", found.shape)).into());
         }
-        Ok(source::tensor(found)?.to_dtype(self.dtype)?.to_device(self.device)?)
+        Ok(source::tensor(&found.clone().into())?.to_dtype(self.dtype)?.to_device(self.device)?)
     }
 
     pub fn norm(&self, module: &str) -> error::Result<LayerNorm> {

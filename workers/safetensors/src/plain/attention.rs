@@ -1,4 +1,4 @@
-//! Causal attention of one sequence, with grouped heads and perhaps a sliding window.
+//! Causal attention of one sequence, with grouped heads, and perhaps a sliding window or sinks.
 
 use candle_core::{DType, Device, Result, Tensor};
 use candle_nn::ops::softmax_last_dim;
@@ -10,6 +10,16 @@ const MAX_SCORES: usize = 8 << 20;
 pub struct Causal {
     /// Minus infinity above the diagonal, and zero elsewhere.
     mask: Tensor,
+}
+
+/// What a layer's queries see.
+#[derive(Clone, Copy)]
+pub struct Sight<'a> {
+    pub window: Option<usize>,
+    /// The step's later tokens too.
+    pub looks_ahead: bool,
+    /// As `[heads, 1, 1]`.
+    pub sinks: Option<&'a Tensor>,
 }
 
 impl Causal {
@@ -26,29 +36,35 @@ impl Causal {
         queries: &Tensor,
         keys: &Tensor,
         values: &Tensor,
-        window: Option<usize>,
+        sight: Sight,
         outputs: &mut Vec<Tensor>,
     ) -> Result<()> {
         let (heads, count, _) = queries.dims3()?;
         let length = keys.dim(1)?;
-        let window = window.unwrap_or(length).min(length);
+        let window = sight.window.unwrap_or(length).min(length);
         let block = (MAX_SCORES / (heads * window)).clamp(1, MAX_QUERIES);
         for start in (0..count).step_by(block) {
             let taken = block.min(count - start);
             let seen = length - count + start + taken;
             let first = (seen - taken + 1).saturating_sub(window);
-            let visible = |all: &Tensor| all.narrow(1, first, seen - first);
-            outputs.push(self.block(
-                &queries.narrow(1, start, taken)?,
-                &visible(keys)?,
-                &visible(values)?,
-                window,
-            )?);
+            let ahead = if sight.looks_ahead { length - seen } else { 0 };
+            let visible = |all: &Tensor| all.narrow(1, first, seen + ahead - first);
+            let (queries, sight) =
+                (queries.narrow(1, start, taken)?, Sight { window: Some(window), ..sight });
+            outputs.push(self.block(&queries, &visible(keys)?, &visible(values)?, sight, ahead)?);
         }
         Ok(())
     }
 
-    fn block(&self, queries: &Tensor, keys: &Tensor, values: &Tensor, window: usize) -> Result<Tensor> {
+    /// The last `later` keys follow those of the queries.
+    fn block(
+        &self,
+        queries: &Tensor,
+        keys: &Tensor,
+        values: &Tensor,
+        sight: Sight,
+        later: usize,
+    ) -> Result<Tensor> {
         let (heads, count, width) = queries.dims3()?;
         let (key_heads, length, _) = keys.dims3()?;
         // The heads of a group become rows of one matrix, so the cache is read once and never repeated.
@@ -61,16 +77,22 @@ impl Causal {
             by_head.slice_set(&part.broadcast_add(&mask.contiguous()?)?, 2, first)
         };
         let ahead = self.mask.narrow(0, 0, count)?.narrow(1, 0, count)?;
-        if length > window {
-            // The last query has left this many keys behind, and each one before it, one fewer.
-            let behind = length - window;
+        // The last query has left this many keys behind, and each one before it, one fewer.
+        if let behind @ 1.. = (length - later).saturating_sub(sight.window.unwrap_or(length)) {
             hide(ahead.t()?.narrow(1, count - 1 - behind, behind)?, 0)?;
         }
-        if count > 1 {
+        if count > 1 && !sight.looks_ahead {
             // Only the block's own keys can lie ahead of a query.
             hide(ahead, length - count)?;
         }
-        let mixed = softmax_last_dim(&scores)?.matmul(values)?;
+        let weights = match sight.sinks {
+            Some(sinks) => {
+                let all = Tensor::cat(&[by_head, sinks.broadcast_as((heads, count, 1))?.contiguous()?], 2)?;
+                softmax_last_dim(&all)?.narrow(2, 0, length)?.contiguous()?.reshape(scores.shape())?
+            }
+            None => softmax_last_dim(&scores)?,
+        };
+        let mixed = weights.matmul(values)?;
         mixed.reshape((heads, count, width))?.transpose(0, 1)?.reshape((count, heads * width))
     }
 }

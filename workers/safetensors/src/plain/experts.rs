@@ -14,12 +14,14 @@ pub struct Expert {
 
 pub fn mix(
     input: &Tensor,
-    Mixture { router, experts, rules, activation }: &Mixture<Candle>,
+    routed: &Tensor,
+    Mixture { router, experts, scales, rules, activation }: &Mixture<Candle>,
 ) -> Result<Tensor> {
-    let shares = softmax_last_dim(&router.forward(input)?.to_dtype(DType::F32)?)?.to_vec2()?;
+    let shares = softmax_last_dim(&router.forward(routed)?.to_dtype(DType::F32)?)?.to_vec2()?;
     // Each expert runs once, over all the rows that chose it.
     let (mut output, device) = (input.zeros_like()?, input.device());
-    for (expert, route) in experts.iter().zip(routes(&shares, rules)).filter(|(_, route)| !route.is_empty()) {
+    let routes = routes(&shares, rules, scales.as_deref());
+    for (expert, route) in experts.iter().zip(routes).filter(|(_, route)| !route.is_empty()) {
         let (rows, weights): (Vec<u32>, Vec<f32>) = route.into_iter().unzip();
         let rows = Tensor::new(rows, device)?;
         let weights = Tensor::new(weights, device)?.to_dtype(input.dtype())?.unsqueeze(1)?;
@@ -30,7 +32,7 @@ pub fn mix(
 }
 
 /// For each expert, the rows that chose it and its weight in each.
-fn routes(shares: &[Vec<f32>], rules: &Experts) -> Vec<Vec<(u32, f32)>> {
+fn routes(shares: &[Vec<f32>], rules: &Experts, scales: Option<&[f32]>) -> Vec<Vec<(u32, f32)>> {
     let mut routes = vec![Vec::new(); rules.count];
     for (row, shares) in (0..).zip(shares) {
         let mut ranked: Vec<(usize, f32)> = shares.iter().copied().enumerate().collect();
@@ -38,7 +40,7 @@ fn routes(shares: &[Vec<f32>], rules: &Experts) -> Vec<Vec<(u32, f32)>> {
         ranked.truncate(rules.chosen);
         let total = if rules.normalized { ranked.iter().map(|(_, share)| share).sum() } else { 1.0 };
         for (expert, share) in ranked {
-            routes[expert].push((row, share / total));
+            routes[expert].push((row, share / total * scales.map_or(1.0, |scales| scales[expert])));
         }
     }
     routes

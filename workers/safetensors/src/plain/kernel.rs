@@ -1,5 +1,6 @@
 //! The inner loops of a packed product.
 
+use drover_folder::{from_e2m1, from_e4m3, from_e8m0};
 use half::f16;
 use half::slice::HalfFloatSliceExt;
 use pulp::{Scalar, Simd, WithSimd};
@@ -17,7 +18,7 @@ pub const TILE: usize = 6;
 pub type Sums = [[f32; PANEL]; GROUP];
 
 /// Multiplies rows of input by a group of panels, with the best instructions that this processor has.
-pub fn multiply<C: Column>(panels: &[C], input: &[f32], sums: &mut [Sums]) {
+pub fn multiply<C: Column>(panels: Panels<C>, input: &[f32], sums: &mut [Sums]) {
     let product = Product { panels, input, sums };
     // Not left to pulp's own choice: a register must be no wider than half a panel.
     #[cfg(target_arch = "x86_64")]
@@ -31,8 +32,17 @@ pub fn multiply<C: Column>(panels: &[C], input: &[f32], sums: &mut [Sums]) {
     Simd::vectorize(Scalar::new(), product);
 }
 
-struct Product<'a, C> {
-    panels: &'a [C],
+/// Panels end to end.
+#[derive(Clone, Copy)]
+pub struct Panels<'a, C: Column> {
+    pub columns: &'a [C],
+    /// Where the columns are quantized: for each panel, those of each `run` inputs.
+    pub scales: &'a [C::Scales],
+    pub run: usize,
+}
+
+struct Product<'a, C: Column> {
+    panels: Panels<'a, C>,
     input: &'a [f32],
     sums: &'a mut [Sums],
 }
@@ -42,7 +52,7 @@ impl<C: Column> WithSimd for Product<'_, C> {
 
     #[inline(always)]
     fn with_simd<S: Simd>(self, simd: S) {
-        let inputs = self.panels.len() / GROUP;
+        let inputs = self.panels.columns.len() / GROUP;
         for (input, sums) in self.input.chunks(TILE * inputs).zip(self.sums.chunks_mut(TILE)) {
             match sums.len() {
                 1 => tile::<S, C, 1, GROUP>(simd, self.panels, input, sums),
@@ -60,7 +70,7 @@ impl<C: Column> WithSimd for Product<'_, C> {
 #[inline(always)]
 fn tile<S: Simd, C: Column, const ROWS: usize, const PANELS: usize>(
     simd: S,
-    group: &[C],
+    Panels { columns: group, scales, run }: Panels<C>,
     input: &[f32],
     out: &mut [Sums],
 ) {
@@ -71,14 +81,24 @@ fn tile<S: Simd, C: Column, const ROWS: usize, const PANELS: usize>(
             std::array::from_fn(|panel| &group[(first + panel) * inputs..][..inputs]);
         // A panel is at most `PANEL` registers wide. The unused ones are optimized away.
         let mut sums = [[[simd.splat_f32s(0.0); PANEL]; ROWS]; PANELS];
-        for index in 0..inputs {
-            for (sums, panel) in sums.iter_mut().zip(panels) {
-                let wide = panel[index].widen(simd);
-                let (weights, _) = S::as_simd_f32s(&wide);
-                for (sums, row) in sums.iter_mut().zip(rows) {
-                    let value = simd.splat_f32s(row[index]);
-                    for (sum, &weights) in sums.iter_mut().zip(weights) {
-                        *sum = simd.mul_add_e_f32s(weights, value, *sum);
+        let run = if C::IS_SCALED { run } else { inputs };
+        for (number, start) in (0..inputs).step_by(run).enumerate() {
+            let factors: [[f32; PANEL]; PANELS] = std::array::from_fn(|panel| match C::IS_SCALED {
+                true => scales[(first + panel) * inputs.div_ceil(run) + number].widen(simd),
+                false => [1.0; PANEL],
+            });
+            for index in start..inputs.min(start + run) {
+                for ((sums, panel), factors) in sums.iter_mut().zip(panels).zip(&factors) {
+                    let mut wide = panel[index].widen(simd);
+                    if C::IS_SCALED {
+                        wide.iter_mut().zip(factors).for_each(|(weight, factor)| *weight *= factor);
+                    }
+                    let (weights, _) = S::as_simd_f32s(&wide);
+                    for (sums, row) in sums.iter_mut().zip(rows) {
+                        let value = simd.splat_f32s(row[index]);
+                        for (sum, &weights) in sums.iter_mut().zip(weights) {
+                            *sum = simd.mul_add_e_f32s(weights, value, *sum);
+                        }
                     }
                 }
             }
@@ -94,11 +114,16 @@ fn tile<S: Simd, C: Column, const ROWS: usize, const PANELS: usize>(
 
 /// One input's weights for the outputs of a panel.
 pub trait Column: bytemuck::Pod + Send + Sync {
+    type Scales: Column;
+    const IS_SCALED: bool = false;
+
     fn widen<S: Simd>(&self, simd: S) -> [f32; PANEL];
 }
 
 /// A BF16 number is the upper half of an F32, so a pair widens with one shift and one mask.
 impl Column for [u32; PANEL / 2] {
+    type Scales = [f32; PANEL];
+
     #[inline(always)]
     fn widen<S: Simd>(&self, simd: S) -> [f32; PANEL] {
         let mut wide = [0.0; PANEL];
@@ -113,6 +138,8 @@ impl Column for [u32; PANEL / 2] {
 }
 
 impl Column for [f16; PANEL] {
+    type Scales = [f32; PANEL];
+
     #[inline(always)]
     fn widen<S: Simd>(&self, _: S) -> [f32; PANEL] {
         let mut wide = [0.0; PANEL];
@@ -122,9 +149,52 @@ impl Column for [f16; PANEL] {
 }
 
 impl Column for [f32; PANEL] {
+    type Scales = [f32; PANEL];
+
     #[inline(always)]
     fn widen<S: Simd>(&self, _: S) -> [f32; PANEL] {
         *self
+    }
+}
+
+/// FP8.
+impl Column for [u8; PANEL] {
+    type Scales = [f32; PANEL];
+    const IS_SCALED: bool = true;
+
+    #[inline(always)]
+    fn widen<S: Simd>(&self, _: S) -> [f32; PANEL] {
+        let mut wide = [0.0; PANEL];
+        wide.iter_mut().zip(self).for_each(|(wide, &byte)| *wide = from_e4m3(byte));
+        wide
+    }
+}
+
+/// FP4, with the panel's second half in the high bits.
+impl Column for [u8; PANEL / 2] {
+    type Scales = Exponents;
+    const IS_SCALED: bool = true;
+
+    #[inline(always)]
+    fn widen<S: Simd>(&self, _: S) -> [f32; PANEL] {
+        let mut wide = [0.0; PANEL];
+        let (low, high) = wide.split_at_mut(PANEL / 2);
+        low.iter_mut().zip(self).for_each(|(wide, &pair)| *wide = from_e2m1(pair));
+        high.iter_mut().zip(self).for_each(|(wide, &pair)| *wide = from_e2m1(pair >> 4));
+        wide
+    }
+}
+
+#[repr(transparent)]
+#[derive(Clone, Copy, bytemuck::Pod, bytemuck::Zeroable)]
+pub struct Exponents(pub [u8; PANEL]);
+
+impl Column for Exponents {
+    type Scales = Self;
+
+    #[inline(always)]
+    fn widen<S: Simd>(&self, _: S) -> [f32; PANEL] {
+        self.0.map(from_e8m0)
     }
 }
 
@@ -142,8 +212,9 @@ mod tests {
         for rows in 1..=TILE + 1 {
             let input: Vec<f32> = (0..rows * 5).map(|_| number()).collect();
             let (mut best, mut plain) = (vec![Sums::default(); rows], vec![Sums::default(); rows]);
-            multiply(&panels, &input, &mut best);
-            Simd::vectorize(Scalar::new(), Product { panels: &panels, input: &input, sums: &mut plain });
+            let panels = Panels { columns: &panels, scales: &[], run: 5 };
+            multiply(panels, &input, &mut best);
+            Simd::vectorize(Scalar::new(), Product { panels, input: &input, sums: &mut plain });
             assert!(best == plain && best != vec![Sums::default(); rows], "with {rows} rows");
         }
     }

@@ -5,40 +5,40 @@
 mod arena;
 mod attention;
 mod cache;
+mod delta;
 mod experts;
 mod kernel;
 mod linear;
 mod packed;
 mod rotary;
 mod step;
+mod tower;
 
 use candle_core::{DType, Device, Tensor};
-use drover_decoder::Decoder;
-use drover_folder::WeightSource;
+use drover_decoder::{Caches, Decoder};
+use drover_folder::{Kept, WeightSource};
 use drover_runtime::{Batch, Block, Limits, SeqId};
 use drover_shared::folder::Family;
 use rayon::ThreadPool;
 
 use self::attention::Causal;
-use self::cache::Cache;
-use self::linear::Candle;
+use self::cache::Cached;
+pub use self::linear::Candle;
 use self::step::Step;
 use crate::Target;
-use crate::error::{Result, invalid};
+use crate::error::Result;
 
 pub struct Plain {
     decoder: Decoder<Candle>,
     /// One for each stage.
     devices: Vec<(Device, Causal)>,
-    /// By sequence.
-    caches: Vec<Cache>,
-    layers: usize,
+    pub caches: Caches<Cached>,
     pub dtype: DType,
     /// The last step's rows, end to end.
     logits: Vec<f32>,
     vocabulary: usize,
     /// Steps run inside this pool, so that candle's parallel loops use it too.
-    pool: ThreadPool,
+    pub pool: ThreadPool,
 }
 
 impl Plain {
@@ -53,12 +53,10 @@ impl Plain {
         let decoder =
             pool.install(|| Decoder::load(&mut backend, family, source, limits.context, &target.shares()))?;
         let device = |(device, _): &(Device, f32)| Ok((device.clone(), Causal::new(target.dtype, device)?));
-        let layers = family.layers.len();
         Ok(Self {
             decoder,
             devices: target.devices.iter().map(device).collect::<Result<_>>()?,
-            caches: (0..limits.sequences).map(|_| Cache::new(layers)).collect(),
-            layers,
+            caches: Caches::new(Kept::within(family, limits), target.dtype.size_in_bytes(), limits.sequences),
             dtype: target.dtype,
             logits: Vec::new(),
             vocabulary: family.vocabulary,
@@ -80,6 +78,7 @@ impl Plain {
             }
             decoder.logits(&mut Step::new(batch, caches, causal), &residual)
         })?;
+        self.caches.advance(batch);
         Ok(())
     }
 
@@ -87,41 +86,29 @@ impl Plain {
         &self.logits[row * self.vocabulary..][..self.vocabulary]
     }
 
-    pub fn truncate(&mut self, seq: SeqId, len: usize) -> Result<()> {
-        Ok(self.caches[seq].truncate(len)?)
+    pub fn restore(&mut self, block: &Block, bytes: &[u8]) -> Result<()> {
+        let make = self.maker();
+        self.caches.restore(block, bytes, make)
     }
 
-    pub fn fork(&mut self, from: SeqId, to: SeqId, len: usize) -> Result<()> {
-        self.caches[to] = self.caches[from].fork(len)?;
-        Ok(())
+    pub fn restore_state(&mut self, seq: SeqId, bytes: &[u8]) -> Result<()> {
+        let make = self.maker();
+        self.caches.restore_state(seq, bytes, make)
     }
 
-    pub fn save(&self, block: &Block) -> Result<Vec<u8>> {
-        Ok(self.caches[block.seq].save(block.position, block.len)?)
-    }
-
-    pub fn restore(&mut self, block: &Block, mut bytes: &[u8]) -> Result<()> {
-        let mut parts = Vec::new();
-        for (stage, (device, _)) in self.decoder.stages.iter().zip(&self.devices) {
-            for attention in stage.attention() {
-                let shape = [2 * attention.heads.keys, block.len, attention.heads.width];
-                let part = bytes.split_off(..shape.iter().product::<usize>() * self.dtype.size_in_bytes());
-                parts.push((
-                    attention.layer,
-                    part.ok_or_else(|| invalid("a saved block is too short"))?,
-                    shape,
-                    device,
-                ));
-            }
+    /// Recurrent state stays on the host, at 32 bits.
+    fn maker(&self) -> impl Fn(usize, &[u8], [usize; 3]) -> Result<Cached> + use<> {
+        let stages = self.decoder.stages.iter().zip(&self.devices);
+        let layers =
+            stages.flat_map(|(stage, (device, _))| stage.range.clone().map(move |layer| (layer, device)));
+        let place = |(layer, device): (usize, &Device)| match self.caches.is_recurrent(layer) {
+            true => (DType::F32, Device::Cpu),
+            false => (self.dtype, device.clone()),
+        };
+        let places: Vec<_> = layers.map(place).collect();
+        move |layer, bytes, shape| {
+            Ok(Cached(Tensor::from_raw_buffer(bytes, places[layer].0, &shape, &places[layer].1)?))
         }
-        for (layer, part, shape, device) in parts {
-            self.caches[block.seq].restore(layer, block.position, part, shape, self.dtype, device)?;
-        }
-        Ok(())
-    }
-
-    pub fn free(&mut self, seq: SeqId) {
-        self.caches[seq] = Cache::new(self.layers);
     }
 }
 

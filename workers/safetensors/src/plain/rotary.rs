@@ -12,15 +12,8 @@ pub struct Angles {
 
 impl Angles {
     pub fn new(rotation: &Rotation, batch: &Batch, dtype: DType, device: &Device) -> Result<Self> {
-        let Rotation { frequencies, magnitude, .. } = rotation;
-        let angles =
-            batch.positions().flat_map(|position| frequencies.iter().map(move |step| step * position as f64));
-        let scaled = |value: f64| (value * magnitude) as f32;
-        let (cosines, sines): (Vec<f32>, Vec<f32>) =
-            angles.map(|angle| (scaled(angle.cos()), scaled(angle.sin()))).unzip();
-        let table = |values| {
-            Tensor::from_vec(values, (batch.tokens.len(), frequencies.len()), device)?.to_dtype(dtype)
-        };
+        let (cosines, sines) = rotation.table(&batch.positions());
+        let table = |values| Tensor::from_vec(values, (batch.tokens.len(), ()), device)?.to_dtype(dtype);
         Ok(Self { cosines: table(cosines)?, sines: table(sines)? })
     }
 

@@ -1,29 +1,30 @@
 //! The decoder's operations, on candle.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use candle_core::{DType, Tensor};
-use drover_decoder::{Attention, Mixture, Ops, Rotation};
+use drover_decoder::{Attention, Caches, DeltaNet, Mixture, Ops, Rotation};
 use drover_runtime::Batch;
 use drover_shared::folder::{Activation, Heads};
 
-use super::attention::Causal;
-use super::cache::Cache;
-use super::experts;
-use super::linear::{Candle, Linear, Norm};
+use super::attention::{Causal, Sight};
+use super::cache::Cached;
+use super::linear::{Candle, Linear, Norm, activate};
 use super::rotary::Angles;
+use super::{delta, experts};
 use crate::error::Result;
 
 pub struct Step<'a> {
     batch: &'a Batch,
-    caches: &'a mut [Cache],
+    caches: &'a mut Caches<Cached>,
     causal: &'a Causal,
     /// Worked out when the first layer needs them.
     angles: Vec<(Arc<Rotation>, Angles)>,
 }
 
 impl<'a> Step<'a> {
-    pub fn new(batch: &'a Batch, caches: &'a mut [Cache], causal: &'a Causal) -> Self {
+    pub fn new(batch: &'a Batch, caches: &'a mut Caches<Cached>, causal: &'a Causal) -> Self {
         Self { batch, caches, causal, angles: Vec::new() }
     }
 
@@ -42,7 +43,27 @@ impl Ops<Candle> for Step<'_> {
     type Logits = Vec<f32>;
 
     fn embed(&mut self, table: &Linear, scale: f64) -> Result<Tensor> {
-        Ok((table.rows(&self.batch.tokens)? * scale)?)
+        let Some(image) = &self.batch.image else { return self.look_up(table, scale) };
+        let like = table.rows(&[0])?;
+        let rows = Tensor::from_slice(&image.embeddings, (self.batch.tokens.len(), ()), like.device())?;
+        Ok(rows.to_dtype(like.dtype())?)
+    }
+
+    fn look_up(&mut self, table: &Linear, scale: f64) -> Result<Tensor> {
+        Ok((table.rows(&Vec::from_iter(self.batch.ids()))? * scale)?)
+    }
+
+    fn columns(&mut self, rows: &Tensor, columns: Range<usize>) -> Result<Tensor> {
+        Ok(rows.narrow(1, columns.start, columns.len())?)
+    }
+
+    fn scale(&mut self, rows: &mut Tensor, factor: f64) -> Result<()> {
+        *rows = (&*rows * factor)?;
+        Ok(())
+    }
+
+    fn multiply(&mut self, rows: Tensor, gates: &Tensor, activation: Activation) -> Result<Tensor> {
+        Ok(rows.broadcast_mul(&activate(gates, activation)?)?)
     }
 
     fn norm(&mut self, rows: &Tensor, norm: &Norm) -> Result<Tensor> {
@@ -60,24 +81,47 @@ impl Ops<Candle> for Step<'_> {
 
     fn attend(&mut self, rows: &Tensor, attention: &Attention<Candle>) -> Result<Tensor> {
         let Heads { queries: heads, keys: key_heads, width, window } = attention.heads;
-        let projected =
-            attention.query_key_value.forward(rows)?.reshape(((), heads + 2 * key_heads, width))?;
-        let (mut queries, mut keys) =
-            (projected.narrow(1, 0, heads)?, projected.narrow(1, heads, key_heads)?);
-        if let Some((query_norm, key_norm)) = &attention.query_key_norms {
-            (queries, keys) = (query_norm.forward(&queries)?, key_norm.forward(&keys)?);
-        }
+        let projected = attention.query_key_value.forward(rows)?.reshape((rows.dim(0)?, (), width))?;
+        let part = |index: usize, first: usize, count: usize| {
+            let part = projected.narrow(1, first, count)?;
+            attention.norms[index].as_ref().map_or(Ok(part.clone()), |norm| norm.forward(&part))
+        };
         let angles = self.angles(&attention.rope, rows)?;
-        let (queries, keys) = ((angles.rotate(&queries)? * attention.scale)?, angles.rotate(&keys)?);
-        let values = projected.narrow(1, heads + key_heads, key_heads)?;
+        let queries = (angles.rotate(&part(0, 0, heads)?)? * attention.scale)?;
+        let new = match attention.has_keys {
+            true => {
+                Some([angles.rotate(&part(1, heads, key_heads)?)?, part(2, heads + key_heads, key_heads)?])
+            }
+            false => None,
+        };
+        let sinks = |sinks: &Vec<f32>| {
+            Tensor::from_slice(sinks, (heads, 1, 1), rows.device())?.to_dtype(rows.dtype())
+        };
+        let sinks = attention.sinks.as_ref().map(sinks).transpose()?;
+        let looks_ahead = attention.may_look_ahead && self.batch.is_bidirectional();
+        let sight = Sight { window, looks_ahead, sinks: sinks.as_ref() };
 
         let mut outputs = Vec::new();
         for chunk in &self.batch.chunks {
             let own = |all: &Tensor| all.narrow(0, chunk.offset, chunk.len)?.transpose(0, 1);
-            let cache = &mut self.caches[chunk.seq];
-            let (keys, values) =
-                cache.append(attention.layer, chunk.position, &own(&keys)?, &own(&values)?)?;
-            self.causal.attend(&own(&queries)?, &keys, &values, window, &mut outputs)?;
+            if let Some([keys, values]) = &new {
+                let new = [&Cached(own(keys)?), &Cached(own(values)?)];
+                self.caches.append(chunk.seq, attention.layer, chunk.position, new)?;
+            }
+            let [keys, values] = self.caches.keys(chunk.seq, attention.layer, chunk.position + chunk.len)?;
+            self.causal.attend(&own(&queries)?, &keys.0, &values.0, sight, &mut outputs)?;
+        }
+        Ok(Tensor::cat(&outputs, 0)?)
+    }
+
+    fn recur(&mut self, mixed: &Tensor, gates: &Tensor, net: &DeltaNet<Candle>) -> Result<Tensor> {
+        let mut outputs = Vec::new();
+        for chunk in &self.batch.chunks {
+            let own = |all: &Tensor| all.narrow(0, chunk.offset, chunk.len);
+            let (output, state) =
+                delta::recur(&own(mixed)?, &own(gates)?, net, self.caches.state(chunk.seq, net.layer))?;
+            self.caches.set_state(chunk.seq, net.layer, state);
+            outputs.push(output);
         }
         Ok(Tensor::cat(&outputs, 0)?)
     }
@@ -86,15 +130,19 @@ impl Ops<Candle> for Step<'_> {
         Ok(gate_up.gated(rows, activation)?)
     }
 
-    fn mix_experts(&mut self, rows: &Tensor, mixture: &Mixture<Candle>) -> Result<Tensor> {
-        Ok(experts::mix(rows, mixture)?)
+    fn mix_experts(&mut self, rows: &Tensor, routed: &Tensor, mixture: &Mixture<Candle>) -> Result<Tensor> {
+        Ok(experts::mix(rows, routed, mixture)?)
     }
 
     fn outputs(&mut self, rows: &Tensor) -> Result<Tensor> {
         Ok(rows.index_select(&Tensor::from_iter(self.batch.output_rows(), rows.device())?, 0)?)
     }
 
-    fn logits(&mut self, rows: &Tensor, head: &Linear) -> Result<Vec<f32>> {
-        Ok(head.forward(rows)?.to_dtype(DType::F32)?.flatten_all()?.to_vec1()?)
+    fn logits(&mut self, rows: &Tensor, head: &Linear, cap: Option<f64>) -> Result<Vec<f32>> {
+        let mut logits = head.forward(rows)?.to_dtype(DType::F32)?;
+        if let Some(cap) = cap {
+            logits = ((logits / cap)?.tanh()? * cap)?;
+        }
+        Ok(logits.flatten_all()?.to_vec1()?)
     }
 }

@@ -4,16 +4,17 @@
 //! use. The steps reach each kernel that the model will, and replay one graph on different inputs.
 
 mod miniature;
+mod noise;
 
 use std::rc::Rc;
 
 use drover_cuda::Fused;
 use drover_cuda::driver::{Context, Gpu};
 use drover_cuda::kernels::PAGE_TOKENS;
-use drover_runtime::{Batch, Candidates, EngineError, Limits, LoadRequest, Mask, log_sum_exp};
-use drover_shared::folder::Family;
+use drover_runtime::{Batch, Candidates, EngineError, ImageRows, Limits, LoadRequest, Mask, log_sum_exp};
+use drover_shared::folder::{Family, Quantization};
 
-use self::miniature::Noise;
+use self::noise::Noise;
 use crate::Target;
 use crate::load::{tell_candle, thread_pool};
 use crate::plain::Plain;
@@ -26,12 +27,14 @@ const TOLERANCE: f32 = 0.06;
 const CONTEXT: usize = 288;
 
 /// Each step's name, and for each of two sequences its new tokens and outputs. Steps of up to 8 tokens replay a graph.
-const STEPS: [(&str, [(usize, usize); 2]); 4] = [
+const STEPS: [(&str, [(usize, usize); 2]); 5] = [
     ("a prompt", [(257, 5), (3, 1)]),
     ("a prompt beside decoding", [(1, 1), (21, 4)]),
     ("a graph's replay", [(3, 3), (1, 1)]),
     ("a graph's replay on other inputs", [(1, 1), (2, 2)]),
+    (IMAGE, [(0, 0), (20, 3)]),
 ];
+const IMAGE: &str = "an image";
 const MOST_OUTPUTS: usize = 8;
 
 pub fn load_kernels(contexts: &[Context], image: &[u8]) -> Result<Vec<Rc<Gpu>>> {
@@ -42,11 +45,20 @@ pub fn load_kernels(contexts: &[Context], image: &[u8]) -> Result<Vec<Rc<Gpu>>> 
 pub fn of_this_machine(image: &[u8]) -> Result<()> {
     tell_candle(1);
     let gpus = load_kernels(&Context::open(Context::count()?)?, image)?;
-    [64, 96, 128, 256, 512].into_iter().try_for_each(|width| run(&gpus, &miniature::every_kind(width)))
+    let kinds = [
+        (64, Some(Quantization::Mxfp4)),
+        (96, Some(Quantization::Fp8)),
+        (128, None),
+        (256, None),
+        (512, None),
+    ];
+    kinds
+        .into_iter()
+        .try_for_each(|(width, quantization)| run(&gpus, &miniature::every_kind(width), quantization))
 }
 
-pub fn run(gpus: &[Rc<Gpu>], family: &Family) -> Result<()> {
-    let (family, weights) = (miniature::of(family, gpus.len()), Noise::new(family)?);
+pub fn run(gpus: &[Rc<Gpu>], family: &Family, quantization: Option<Quantization>) -> Result<()> {
+    let (family, weights) = (miniature::of(family, gpus.len()), Noise::new(family, quantization)?);
     let request = LoadRequest { cache_tokens: 2 * CONTEXT as u32, parallel: 2, ..LoadRequest::default() };
     let limits = Limits { batch_tokens: CONTEXT, outputs: MOST_OUTPUTS, ..Limits::new(&request, CONTEXT) };
     let mut plain = Plain::load(&family, &weights, &limits, &Target::cpu(), thread_pool(1)?)?;
@@ -58,7 +70,7 @@ pub fn run(gpus: &[Rc<Gpu>], family: &Family) -> Result<()> {
     let masks: Vec<_> = (0..MOST_OUTPUTS).map(|row| (row % 2 == 1).then_some(&mask[..])).collect();
     for (name, chunks) in STEPS {
         let mut batch = Batch::default();
-        for (seq, (len, outputs)) in chunks.into_iter().enumerate() {
+        for (seq, (len, outputs)) in chunks.into_iter().enumerate().filter(|(_, (len, _))| *len > 0) {
             let tokens: Vec<u32> = (0..len).map(|_| random.u32(..family.vocabulary as u32)).collect();
             batch.push(seq, lengths[seq], &tokens, outputs);
             lengths[seq] += len;
@@ -67,6 +79,15 @@ pub fn run(gpus: &[Rc<Gpu>], family: &Family) -> Result<()> {
                 .page_tables
                 .extend((0..lengths[seq].div_ceil(PAGE_TOKENS)).map(|page| (2 * page + seq) as u32));
         }
+        batch.image = (name == IMAGE).then(|| ImageRows {
+            embeddings: (0..batch.tokens.len() * family.width).map(|_| 3.0 * random.f32() - 1.5).collect(),
+            positions: (0..)
+                .zip(batch.positions())
+                .map(|(at, [time, ..])| [time, at / 5, at % 5, 0])
+                .collect(),
+            next_position: 0,
+            is_bidirectional: true,
+        });
         let rows = batch.output_rows().count();
         fused.submit(&batch)?;
         plain.step(&batch)?;

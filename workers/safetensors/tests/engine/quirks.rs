@@ -5,7 +5,7 @@ use std::path::Path;
 use candle_core::{DType, Device};
 use drover_folder::Folder;
 use drover_runtime::Tokenizer;
-use drover_shared::folder::{Activation, Experts, Family, FeedForward, Mixer, Scaling};
+use drover_shared::folder::{Activation, Experts, Family, FeedForward, Keys, Mixer, Scaling};
 use drover_worker_safetensors::{Safetensors, Target};
 use serde::Deserialize;
 
@@ -32,8 +32,9 @@ fn error(name: &str, target: &Target, change: fn(&mut Family)) -> f32 {
 
 fn widen_windows(family: &mut Family) {
     for layer in &mut family.layers {
-        let Mixer::Attention(heads) = &mut layer.mixer;
-        heads.window = heads.window.map(|window| window + 1);
+        if let Mixer::Attention(heads, _) = &mut layer.mixer {
+            heads.window = heads.window.map(|window| window + 1);
+        }
     }
 }
 
@@ -63,6 +64,26 @@ fn every_quirk_matters() {
         ("phi3", "LongRoPE", |family| family.rope.scaling = Scaling::None),
         ("phi3", "partial rotation", |family| family.rope.fraction = 0.5),
         ("phi3", "the window's exact size", widen_windows),
+        ("qwen3_5", "norms that add one", |family| family.norm_offset = 0.0),
+        ("qwen3_5", "partial rotation", |family| family.rope.fraction = 1.0),
+        ("qwen3_5_moe", "a shared expert", |family| experts(family).shared = None),
+        ("qwen3_5_moe", "normalized routing", |family| experts(family).normalized = false),
+        ("gemma4", "proportional RoPE", |family| family.rope.scaling = Scaling::None),
+        ("gemma4", "value norms", |family| family.value_norms = false),
+        ("gemma4", "layer scalars", |family| family.layer_scalars = false),
+        ("gemma4", "capped logits", |family| family.logit_cap = None),
+        ("gemma4", "unscaled attention", |family| family.attention_scale = 0.25),
+        ("gemma4-experts", "two experts a token", |family| experts(family).chosen = 1),
+        ("gemma4-e", "embeddings for each layer", |family| family.per_layer_width = None),
+        ("gemma4-e", "keys as values only where the config says", |family| {
+            if let Mixer::Attention(_, keys) = &mut family.layers[1].mixer {
+                *keys = Keys::AsValues;
+            }
+        }),
+        ("gpt_oss", "attention sinks", |family| family.attention_sinks = false),
+        ("gpt_oss", "its own activation", |family| family.activation = Activation::Silu),
+        ("gpt_oss", "the window's exact size", widen_windows),
+        ("gpt_oss", "YaRN", |family| family.rope.scaling = Scaling::None),
     ];
     for (name, quirk, switch_off) in quirks {
         let (on, off) = (error(name, &Target::cpu(), |_| {}), error(name, &Target::cpu(), switch_off));
@@ -75,7 +96,19 @@ fn every_quirk_matters() {
 #[test]
 fn the_path_for_gpus_runs_every_family_at_16_bits() {
     let target = Target { devices: vec![(Device::Cpu, 1.0); 2], dtype: DType::F16, packed: false };
-    for name in ["llama", "mistral", "qwen2", "qwen3", "qwen3_moe", "gemma3", "phi3"] {
+    for name in [
+        "llama",
+        "mistral",
+        "qwen2",
+        "qwen3",
+        "qwen3_moe",
+        "gemma3",
+        "phi3",
+        "qwen3_5",
+        "gemma4-e",
+        "gpt_oss-mxfp4",
+        "qwen2-fp8",
+    ] {
         let error = error(name, &target, |_| {});
         assert!(error < 0.05, "{name} is off by {error}");
     }

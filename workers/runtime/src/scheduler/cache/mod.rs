@@ -12,9 +12,10 @@ use std::time::Instant;
 
 use self::pages::Pages;
 use crate::engine::{
-    BLOCK_TOKENS, Batch, Cuts, Engine, EngineError, Forks, Limits, Mask, Page, SeqId, Token,
+    BLOCK_TOKENS, Batch, Cuts, Encoded, Engine, EngineError, Forks, Limits, Mask, Page, Pixels, SeqId, Token,
 };
 use crate::generation::Row;
+use crate::images::Images;
 use crate::prompt_cache::{Key, PromptCache};
 
 /// An idle sequence's tail of up to this length is overwritten, not preserved by a fork.
@@ -131,15 +132,19 @@ impl<E: Engine> Cache<E> {
         self.engine.step_head(batch)
     }
 
+    pub fn encode(&mut self, pixels: Pixels) -> Result<Encoded, EngineError> {
+        self.engine.encode(pixels)
+    }
+
     pub fn row(&mut self, index: usize) -> Row<'_, E> {
         Row::new(&mut self.engine, index)
     }
 
-    pub fn look_up(&self, tokens: &[Token]) -> Lookup {
+    pub fn look_up(&self, tokens: &[Token], images: &Images) -> Lookup {
         let mut best = Lookup::default();
         let mut best_rank = (0, false);
         for (seq, sequence) in self.sequences.iter().enumerate().filter(|(_, it)| !it.lacks_state) {
-            let len = common_prefix(&sequence.tokens, tokens);
+            let len = images.whole(common_prefix(&sequence.tokens, tokens));
             if len > best.common {
                 (best.common, best.common_source) = (len, Some(seq));
             }
@@ -225,10 +230,12 @@ impl<E: Engine> Cache<E> {
         self.free(seq);
     }
 
-    /// Keeps a running sequence's present state, if a sequence is idle and a copy needs at most `spare` tokens.
+    /// Keeps a running sequence's present state: in the prompt cache, or else if a sequence is idle and a copy needs at most `spare` tokens.
     pub fn checkpoint(&mut self, seq: SeqId, spare: usize) -> Result<(), EngineError> {
         let len = self.sequences[seq].tokens.len();
-        if (self.limits.forks.share() || len <= spare)
+        if self.offloads_checkpoint(len) {
+            self.save_checkpoint(seq)?;
+        } else if (self.limits.forks.share() || len <= spare)
             && let Some(copy) = self.fork(seq, len)?
         {
             self.sequences[copy].checkpoint = true;

@@ -84,6 +84,22 @@ impl<E: Engine> Cache<E> {
         Ok(false)
     }
 
+    /// Whether a checkpoint of `len` tokens goes to the prompt cache. It holds each block once, where a fork would copy all.
+    pub fn offloads_checkpoint(&self, len: usize) -> bool {
+        !self.limits.forks.share() && len >= BLOCK_TOKENS && self.prompts.could_hold(len)
+    }
+
+    /// Saves all of a running sequence as it is now.
+    pub(super) fn save_checkpoint(&mut self, seq: SeqId) -> Result<(), EngineError> {
+        while self.save_next(seq, true)? {}
+        // Its first block may have shown that the rest cannot fit.
+        if self.is_worth_saving(&self.sequences[seq]) {
+            self.save_end(seq, true)?;
+            self.sequences[seq].is_saved = false;
+        }
+        Ok(())
+    }
+
     /// Saves the blocks from `position` on, last first, so that they leave the prompt cache in that order too.
     pub(super) fn save_from(&mut self, seq: SeqId, position: usize) -> Result<(), EngineError> {
         let chain =
@@ -140,7 +156,7 @@ impl<E: Engine> Cache<E> {
         self.is_worth_saving(sequence) && (has_new_block || !sequence.running)
     }
 
-    /// Saves what follows an idle sequence's whole blocks: its last tokens, and its state.
+    /// Saves what follows a sequence's whole blocks: its last tokens, and its state.
     fn save_end(&mut self, seq: SeqId, is_leaving: bool) -> Result<bool, EngineError> {
         let mut chain = self.sequences[seq].saved_blocks.clone();
         let position = chain.len() * BLOCK_TOKENS;

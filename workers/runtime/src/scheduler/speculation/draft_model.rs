@@ -4,6 +4,7 @@ use std::collections::HashMap;
 use std::time::Instant;
 
 use crate::engine::{Batch, Cuts, Engine, EngineError, SeqId, Token};
+use crate::images::Images;
 use crate::prompt_cache::PromptCache;
 use crate::scheduler::budget::Budget;
 use crate::scheduler::cache::{Cache, common_prefix};
@@ -109,13 +110,13 @@ impl<E: Engine> DraftModel<E> {
             self.cache.rewind(seq, common_prefix(self.cache.tokens(seq), tokens))?;
             return Ok(seq);
         }
-        let (seq, _) = self.cache.claim(&self.cache.look_up(tokens))?;
+        let (seq, _) = self.cache.claim(&self.cache.look_up(tokens, &Images::default()))?;
         self.sequences.insert(id, seq);
         Ok(seq)
     }
 
     fn run(&mut self) -> Result<(), EngineError> {
-        // Only padding differs between the vocabularies, so this is next to impossible.
+        // A draft model cannot see, so it stops guessing at an image.
         if self.batch.tokens.iter().any(|&token| token as usize >= self.vocabulary) {
             return Err(EngineError::CacheFull);
         }
