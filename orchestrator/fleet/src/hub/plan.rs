@@ -105,6 +105,8 @@ impl<'a> Remote<'a> {
 
     async fn gguf(&self, variant: &choose::Variant) -> Result<Choice<'a>, Error> {
         let mut files = self.shards(&variant.paths())?;
+        let projector = gguf::choose_projector(&variant.path, &Vec::from_iter(self.paths()));
+        files.extend(projector.and_then(|path| self.listing.files.get(path)));
         files.rotate_left(1);
         let start = self.start_of(&variant.path, GGUF_START_BYTES).await?;
         let architecture = gguf::architecture(&start);
@@ -116,6 +118,7 @@ impl<'a> Remote<'a> {
         let needed = |path| self.listing.files.get(path).ok_or_else(|| self.unusable(Problem::Lacks(path)));
         let is_companion = |path: &str| {
             COMPANIONS.contains(&path)
+                || folder::PROCESSOR_FILES.contains(&path)
                 || folder::Embedding::reads(path)
                 || path.starts_with("additional_chat_templates/")
         };
