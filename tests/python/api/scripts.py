@@ -47,6 +47,7 @@ RULES = [
 NOTE = "heron-5120"
 AGENT_RULES = [
     {"contains": NOTE, "reply": f"The note says {NOTE}."},
+    {"contains": "[1x1 ###", "reply": "One pixel."},
     {"contains": "cannot see images", "reply": "I cannot see it."},
     rule("<tool_response>", "Found."),
     rule("[screenshot]", call("Read", file_path="shot.png")),
@@ -63,6 +64,7 @@ SCRIPTS: dict[str, Json] = {
     "short": {"rules": RULES, "context": 512},
     "slow": {"rules": RULES, "step_ms": 20, "record": "slow.jsonl"},
     "coder": {"rules": AGENT_RULES, "record": "coder.jsonl"},
+    "seeing": {"rules": AGENT_RULES, "vision": True},
     "failing": {"rules": RULES, "faults": [{"action": "nan", "after": "Don"}]},
     "broken": {"fail_load": "the weights are cut off"},
 }

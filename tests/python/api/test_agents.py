@@ -69,10 +69,11 @@ def test_claude_code_reads_a_file(run, prompts):
     assert second.startswith(first), "the second turn should find the whole first one in the cache"
 
 
-def test_claude_code_goes_on_after_a_screenshot_that_the_model_cannot_see(run, tmp_path):
+@pytest.mark.parametrize(("model", "answer"), [("seeing", "One pixel."), ("coder", "I cannot see it.")])
+def test_claude_code_reads_a_screenshot_or_goes_on_without_it(run, tmp_path, model, answer):
     pixel = "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAYAAAAfFcSJAAAADUlEQVR42mP8z8BQDwAEhQGAhKmMIQAAAABJRU5ErkJggg=="
     (tmp_path / "project/shot.png").write_bytes(base64.b64decode(pixel))
-    assert run("claude", "-p", "[screenshot] What is in shot.png?") == "I cannot see it."
+    assert run("claude", "--model", model, "-p", "[screenshot] What is in shot.png?") == answer
 
 
 def test_claude_code_loads_a_deferred_tool(run, prompts):
