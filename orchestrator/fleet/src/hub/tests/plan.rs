@@ -26,6 +26,21 @@ async fn the_architecture_and_size_are_known_before_any_download() {
 }
 
 #[tokio::test]
+async fn a_models_vision_comes_with_it() {
+    let mut files = transformers();
+    files.extend([("m-Q8_0.gguf", gguf(100)), ("preprocessor_config.json", "{}".into())]);
+    files.extend([("mmproj-F16.gguf", gguf(7)), ("mmproj-F32.gguf", gguf(14))]);
+    let world = World::new(&files).await;
+    let paths = async |model| {
+        Vec::from_iter(
+            world.hub().plan(&name(model)).await.unwrap().places.into_iter().map(|it| it.file.path),
+        )
+    };
+    assert_eq!(paths("owner/repo:Q8_0").await, ["mmproj-F16.gguf", "m-Q8_0.gguf"]);
+    assert!(paths("owner/repo").await.contains(&"preprocessor_config.json".into()));
+}
+
+#[tokio::test]
 async fn what_could_not_be_loaded_is_refused_first() {
     let awq = CONFIG.replace('{', r#"{"quantization_config": {"quant_method": "awq"}, "#);
     let escaping = json!({"weight_map": {"w": "../../w.safetensors"}}).to_string();
