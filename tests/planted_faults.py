@@ -31,6 +31,12 @@ FAULTS = [
         ("kernels", "own_experts_matrix"),
     ),
     (
+        "a recurrent state that starts from what was there",
+        "kernels/delta.cuh",
+        ("has[part] && run.position", "has[part]"),
+        ("kernels", "delta_net"),
+    ),
+    (
         "a shared page that is not copied",
         "src/fused.rs",
         ("stage.caches.copy_page(pages)", "stage.caches.copy_page((pages.1, pages.1))"),

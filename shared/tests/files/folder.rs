@@ -76,7 +76,7 @@ fn a_huge_config_or_tokenizer_is_refused_unread() {
 
 #[test]
 fn unsupported_quantizations_are_refused_by_name() {
-    for (method, name) in [("awq", "AWQ"), ("gptq", "GPTQ"), ("fp8", "FP8"), ("bitsandbytes", "bitsandbytes")]
+    for (method, name) in [("awq", "AWQ"), ("gptq", "GPTQ"), ("hqq", "HQQ"), ("bitsandbytes", "bitsandbytes")]
     {
         let dir = folder(json!({"quantization_config": {"quant_method": method, "bits": 4}}));
         refused(dir.path(), &format!("quantized with {name}"), "GGUF");

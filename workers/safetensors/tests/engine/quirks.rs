@@ -70,7 +70,7 @@ fn every_quirk_matters() {
         ("qwen3_5_moe", "normalized routing", |family| experts(family).normalized = false),
         ("gemma4", "proportional RoPE", |family| family.rope.scaling = Scaling::None),
         ("gemma4", "value norms", |family| family.value_norms = false),
-        ("gemma4", "layer scalars", |family| family.layer_scalars = false),
+        ("gemma4-e", "layer scalars", |family| family.layer_scalars = false),
         ("gemma4", "capped logits", |family| family.logit_cap = None),
         ("gemma4", "unscaled attention", |family| family.attention_scale = 0.25),
         ("gemma4-experts", "two experts a token", |family| experts(family).chosen = 1),
