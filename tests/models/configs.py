@@ -130,10 +130,17 @@ CONFIGS: dict[str, dict[str, Any]] = {
         "model_type": "qwen3_5",
         "text_config": QWEN,
         "vision_config": {
-            "depth": 2, "hidden_size": 32, "intermediate_size": 48, "num_heads": 2,
-            "patch_size": 3, "out_hidden_size": 32, "num_position_embeddings": 25,
+            "depth": 2,
+            "hidden_size": 32,
+            "intermediate_size": 48,
+            "num_heads": 2,
+            "patch_size": 3,
+            "out_hidden_size": 32,
+            "num_position_embeddings": 25,
         },
-        "image_token_id": 1, "vision_start_token_id": 62, "vision_end_token_id": 63,
+        "image_token_id": 1,
+        "vision_start_token_id": 62,
+        "vision_end_token_id": 63,
     },
     "qwen3_5_moe": QWEN
     | EXPERTS
