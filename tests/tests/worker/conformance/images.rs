@@ -107,7 +107,7 @@ async fn cached(engine: Engine, name: &str) {
         verify(&model, &request, &answers[answers.len() - 1]).await;
     }
     let images_end = answers[0].prompt_tokens - 26;
-    assert!(answers[2].cached_tokens >= images_end, "{} of {images_end}", answers[2].cached_tokens);
+    assert!(answers[1].cached_tokens >= images_end, "{} of {images_end}", answers[1].cached_tokens);
     assert!(answers[3].cached_tokens < images_end - 30, "another image is taken for the first");
     assert!(distance(&answers[2].logprobs[0], &answers[3].logprobs[0]) > super::EXACT);
 

@@ -139,6 +139,11 @@ impl Images {
         }
     }
 
+    /// Of the last tile.
+    pub fn end(&self) -> Option<usize> {
+        self.spans.last().map(|span| span.end())
+    }
+
     /// The first tile that ends after the token at `index`.
     pub fn next(&self, index: usize) -> Option<Span> {
         self.spans.get(self.spans.partition_point(|span| span.end() <= index)).copied()

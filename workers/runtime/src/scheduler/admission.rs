@@ -83,9 +83,11 @@ impl<E: Engine> Scheduler<E> {
         if self.limits.cuts != Cuts::Anywhere && self.limits.forks != Forks::Never {
             // Where this prompt parts from a cached one, as after a system prompt, others will too.
             let near_end = generation.prompt_len().saturating_sub(CHECKPOINT_SETBACK);
-            // Not inside an image, but after it, which another question about it shares.
-            checkpoints
-                .extend([lookup.common, generation.images.at(near_end).map_or(near_end, |it| it.end())]);
+            checkpoints.extend(
+                [lookup.common, near_end].into_iter().filter(|&len| generation.images.whole(len) == len),
+            );
+            // Another question about the same images shares this much.
+            checkpoints.extend(generation.images.end());
             checkpoints.retain(|&len| len >= cached + MIN_SHARED);
         }
         let speculation = Speculation::default();
