@@ -68,7 +68,13 @@ pub fn starter(name: &str) -> PathBuf {
 
 /// A load on one thread, with a batch of four.
 pub fn load_request(path: &Path) -> LoadRequest {
-    LoadRequest { path: path.display().to_string(), parallel: 4, threads: 1, ..LoadRequest::default() }
+    LoadRequest {
+        path: path.display().to_string(),
+        parallel: 4,
+        threads: 1,
+        vision: true,
+        ..LoadRequest::default()
+    }
 }
 
 pub fn prompt(text: &str) -> Prompt {

@@ -1,4 +1,4 @@
-//! Batching, sharing, eviction, restoring, growth, preemption, speculation, forced tokens, candidates and restart never change a
+//! Batching, sharing, eviction, restoring, growth, preemption, speculation, forced tokens, candidates, images and restart never change a
 //! seeded output.
 //!
 //! The scripted engine's logits depend on every token of a sequence, so one that saw another's tokens, or lost its
@@ -6,7 +6,7 @@
 
 use std::time::Duration;
 
-use drover_proto::worker::{GenerateRequest, Sampling, TokenLogprobs};
+use drover_proto::worker::{GenerateRequest, PromptImage, Sampling, TokenLogprobs};
 use drover_tests::worker::{Worker, request};
 use futures::future::join_all;
 use proptest::prelude::*;
@@ -15,7 +15,7 @@ use serde_json::{Value, json};
 
 use crate::seeded;
 
-const CONTEXT: u32 = 400;
+const CONTEXT: u32 = 500;
 
 /// Forced tokens, forced text that can be split in several ways, and free choices.
 const GRAMMAR: &str = r#"start: (/[a-c]{1,3}/ "=xyz" /[ab]/ " the singer, and " /[a-c]/)+"#;
@@ -34,6 +34,8 @@ struct Setup {
 #[derive(Clone, Debug)]
 struct Client {
     opening: String,
+    /// Its offset and its file.
+    image: Option<(u32, &'static str)>,
     seed: u64,
     delay_ms: u64,
     turns: Vec<Turn>,
@@ -72,6 +74,7 @@ fn setups() -> impl Strategy<Value = Setup> {
             let script = json!({
                 "rules": [{"random": {}}],
                 "context": CONTEXT,
+                "vision": true,
                 "forks": forks,
                 "rewind": rewind,
                 "sequences": parallel + spare,
@@ -99,14 +102,16 @@ fn clients() -> impl Strategy<Value = Client> {
         },
     );
     // Few and long blocks, so that openings often share prefixes.
-    ("[AB]{1,4}", 0..3u64, 0..10u64, prop::collection::vec(turn, 1..4)).prop_map(
-        |(blocks, seed, delay_ms, turns)| Client {
+    let images =
+        [None, None, None, Some((0, "fitting.png")), Some((25, "fitting.png")), Some((25, "scaled.png"))];
+    ("[AB]{1,4}", prop::sample::select(images.to_vec()), 0..3u64, 0..10u64, prop::collection::vec(turn, 1..4))
+        .prop_map(|(blocks, image, seed, delay_ms, turns)| Client {
             opening: blocks.chars().map(|block| block.to_string().repeat(25)).collect(),
+            image,
             seed,
             delay_ms,
             turns,
-        },
-    )
+        })
 }
 
 async fn converse(
@@ -125,13 +130,17 @@ async fn converse(
             logit_bias: bias.unwrap_or_default(),
             ..seeded(client.seed)
         };
-        let request = GenerateRequest {
+        let mut request = GenerateRequest {
             sampling: Some(sampling),
             grammar: if turn.grammar { GRAMMAR.into() } else { String::new() },
             // With log probabilities every token is drawn, so the reference skips none.
             logprobs: (turn.logprobs || !disturbed).then_some(2),
             ..request(&history, turn.max_tokens)
         };
+        request.prompt.get_or_insert_default().images.extend(client.image.map(|(offset, name)| {
+            let file = std::fs::read(crate::conformance::committed(name)).expect("a picture");
+            PromptImage { offset, file, place: name.into() }
+        }));
         let (mut text, mut tokens, mut logprobs) = (String::new(), Vec::new(), Vec::new());
         if let Some(messages) = turn.interrupt.filter(|_| disturbed) {
             let mut first = worker.begin(request.clone()).await.expect("the first try starts");
@@ -162,8 +171,7 @@ async fn check(setup: Setup, clients: Vec<Client>) {
     .await;
     let together = join_all(clients.iter().map(|client| converse(&worker, client, true))).await;
 
-    let plain =
-        json!({"rules": [{"random": {}}], "context": CONTEXT, "forks": "never", "rewind": 0, "sequences": 1});
+    let plain = json!({"rules": [{"random": {}}], "context": CONTEXT, "vision": true, "forks": "never", "rewind": 0, "sequences": 1});
     let reference = Worker::scripted(plain).await;
     for (client, answers) in clients.iter().zip(together) {
         assert_eq!(answers, converse(&reference, client, false).await);

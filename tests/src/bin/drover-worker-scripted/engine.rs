@@ -127,6 +127,11 @@ impl Engine for Scripted {
         self.logits.clear();
         for (chunk, tokens) in batch.iter() {
             assert_eq!(chunk.position, self.sequences[chunk.seq].cells.len(), "a chunk is out of place");
+            let tokens_before = self.sequences[chunk.seq].cells.iter().map(|cell| cell.token);
+            assert!(
+                !self.script.vision || batch.image.is_some() || chunk.shift == vision::shift(tokens_before),
+                "a wrong shift"
+            );
             assert!(!self.sequences[chunk.seq].lacks_state, "a sequence runs without its state");
             assert!(chunk.position + chunk.len <= self.limits.context, "a sequence is beyond the context");
             assert!(chunk.outputs <= 1 + self.limits.draft_tokens, "a chunk has too many guesses");

@@ -2,7 +2,9 @@
 
 use std::sync::Arc;
 
-use drover_runtime::{Encoded, EngineError, Pixels, RgbImage, Segment, Tile, Tokenizer, Vision};
+use drover_runtime::{
+    Encoded, EngineError, Pixels, RgbImage, Segment, Tile, Token, Tokenizer, Vision, is_image,
+};
 
 use crate::tokenizer::Greedy;
 
@@ -20,6 +22,11 @@ impl Vision for Sizes {
     fn prepare(&self, image: &RgbImage) -> Result<Vec<Pixels>, EngineError> {
         Ok(vec![Box::new(image.get_pixel(0, 0).0)])
     }
+}
+
+/// How many more tokens than positions there are.
+pub fn shift(tokens: impl Iterator<Item = Token>) -> usize {
+    tokens.filter(|&token| is_image(token)).count() / TILE.tokens * (TILE.tokens - TILE.positions)
 }
 
 /// The tile, and the colour of its image's first pixel.

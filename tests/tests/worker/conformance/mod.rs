@@ -128,7 +128,7 @@ impl Engine {
     fn load_request(self, path: &Path) -> LoadRequest {
         let projector =
             Some(path.with_file_name(PROJECTOR)).filter(|it| it.exists()).map(|it| it.display().to_string());
-        LoadRequest { gpus: self.gpus(), vision: true, projector, ..load_request(path) }
+        LoadRequest { gpus: self.gpus(), projector, ..load_request(path) }
     }
 
     /// For a service whose log has its workers' too, and that sees the emulator's GPUs if this engine needs them.
@@ -183,7 +183,7 @@ fn gpus() -> u32 {
 }
 
 /// Found at run time, so that the built suite also runs in a copy of the repository.
-fn committed(name: &str) -> PathBuf {
+pub fn committed(name: &str) -> PathBuf {
     let tests = std::env::var("CARGO_MANIFEST_DIR").unwrap_or_else(|_| env!("CARGO_MANIFEST_DIR").into());
     Path::new(&tests).join("models").join(name)
 }
