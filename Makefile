@@ -63,7 +63,7 @@ endif
 export MODEL ?= $(STARTER)/tools-q8_0.gguf
 export PROMPT ?= What is 812 * 77? Tell me your plan first.
 
-.PHONY: bench bench-gpu build build-gguf dist test test-faults test-templates test-gpu gpu-peer gpu-suite lint run starter
+.PHONY: bench bench-gpu build build-gguf dist eval test test-faults test-templates test-gpu gpu-peer gpu-suite lint run starter
 .NOTPARALLEL:
 
 build:
@@ -140,6 +140,12 @@ bench: build starter
 	"$(TARGET)/venv/bin/python" -B bench/run.py --drover "$(BIN)/drover" --peer "$(TARGET)/peer/default/bin/llama-server" \
 		--stock "$(TARGET)/stock/release/stock-llama" --model "$(TARGET)/bench/1.7b-q4_k_m.gguf" --models "$(STARTER)" \
 		--chart "$(TARGET)/performance.svg" $(BENCH)
+
+# Small tasks through the tool loop, on MODEL or else on SmolLM2-1.7B. EVAL=--help lists the options.
+eval: build starter
+	$(if $(filter file,$(origin MODEL)),@$(SETUP) peer_source bench_models)
+	"$(TARGET)/venv/bin/python" -B bench/evaluate.py --drover "$(BIN)/drover" \
+		--model $(if $(filter file,$(origin MODEL)),"$(TARGET)/bench/1.7b-q4_k_m.gguf","$$MODEL") $(EVAL)
 
 # Fetches all that bench-gpu needs, for a machine that will have no network.
 gpu-peer:
