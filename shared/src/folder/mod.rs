@@ -26,7 +26,7 @@ pub use self::generation::Generation;
 pub use self::quantization::Quantization;
 pub use self::rope::{Rope, Scaling};
 pub use self::tower::{PROCESSOR_FILES, Tower, TowerKind};
-pub use self::weights::{Dtype, INDEX, Tensor, Weights, shards_in_index};
+pub use self::weights::{Dtype, INDEX, Tensor, Weights, shards_in_index, shards_to_use};
 use crate::{FileError, Problem, read};
 
 pub const ADAPTER_CONFIG: &str = "adapter_config.json";

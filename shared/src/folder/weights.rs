@@ -132,7 +132,8 @@ fn file_names(folder: &Path) -> Result<BTreeSet<String>, FileError> {
     }
     let index = folder.join(INDEX);
     if let Some(text) = read::text(&index)? {
-        return shards_in_index(&text).map_err(|problem| problem.at(&index));
+        let indexed = shards_in_index(&text).map_err(|problem| problem.at(&index))?;
+        return Ok(shards_to_use(indexed, &names.iter().map(String::as_str).collect()));
     }
     match names.iter().find_map(|name| Shard::parse(name)) {
         Some(shard) => Ok(shard.all().collect()),
@@ -189,4 +190,14 @@ fn locate(entry: &RawValue, start: u64, file: &Arc<Path>) -> Result<Tensor, Stri
         return Err(format!("its shape {shape:?} does not fit its {bytes} bytes"));
     }
     Ok(Tensor { file: Arc::clone(file), offset: sum([start, from]), bytes, dtype, shape })
+}
+
+/// Some conversions keep the original's index beside shards of their own. Then the complete set that is there wins.
+pub fn shards_to_use(indexed: BTreeSet<String>, present: &BTreeSet<&str>) -> BTreeSet<String> {
+    let is_complete = |set: &BTreeSet<String>| set.iter().all(|name| present.contains(name.as_str()));
+    if is_complete(&indexed) {
+        return indexed;
+    }
+    let mut sets = present.iter().filter_map(|name| Shard::parse(name)).map(|shard| shard.all().collect());
+    sets.find(is_complete).unwrap_or(indexed)
 }

@@ -29,7 +29,8 @@ pub fn is_model_name(path: &str) -> bool {
     let name = path.rsplit('/').next().unwrap_or(path).to_ascii_lowercase();
     let companion = name.contains("mmproj")
         || name.ends_with("imatrix.gguf")
-        || ["imatrix", "mtp-", "eagle3-", "dflash-"].iter().any(|start| name.starts_with(start));
+        || ["imatrix", "mtp-", "eagle3-", "dflash-", "dspark-"].iter().any(|start| name.starts_with(start))
+        || path.rsplit('/').nth(1).is_some_and(|folder| folder.eq_ignore_ascii_case("mtp"));
     has_extension(&name) && !companion
 }
 

@@ -10,7 +10,8 @@ use tokio::sync::OnceCell;
 use super::{Error, Settings};
 
 const MAX_REDIRECTS: usize = 10;
-const MAX_RETRY_AFTER: Duration = Duration::from_secs(60);
+/// The hub counts requests in windows of five minutes.
+const MAX_RETRY_AFTER: Duration = Duration::from_secs(300);
 
 /// Few, because someone is waiting to learn that the network is down.
 const QUESTION_RETRIES: u32 = 3;
@@ -65,13 +66,31 @@ impl Client {
         }
     }
 
-    /// One try. Redirects are followed here, so that the token goes to the hub's own origin and no other.
+    /// One try. A stale token must not fail what is public.
     pub async fn get(&self, repo: &str, url: &Url, range: Option<&str>) -> Result<Response, Error> {
         if self.settings.offline {
             return Err(Error::Offline);
         }
+        match self.get_with(self.token().await?, repo, url, range).await {
+            Err(Error::BadToken) => {
+                self.get_with(None, repo, url, range).await.map_err(|error| match error {
+                    Error::Gated { .. } | Error::NotFound { .. } => Error::BadToken,
+                    other => other,
+                })
+            }
+            outcome => outcome,
+        }
+    }
+
+    /// Redirects are followed here, so that the token goes to the hub's own origin and no other.
+    async fn get_with(
+        &self,
+        token: Option<HeaderValue>,
+        repo: &str,
+        url: &Url,
+        range: Option<&str>,
+    ) -> Result<Response, Error> {
         let http = self.http.get_or_try_init(|| async { self.connect() }).await?;
-        let token = self.token().await?;
         let mut url = url.clone();
         for _ in 0..=MAX_REDIRECTS {
             if url.scheme() != "https" && self.endpoint.scheme() == "https" {
@@ -137,16 +156,21 @@ fn refusal(response: &Response, repo: &str, is_hub: bool, has_token: bool) -> Er
     // A storage host refuses an expired signature, and asking the hub again gives a new one.
     let passing = !is_hub || status.is_server_error() || matches!(status.as_u16(), 408 | 429);
     match (status, header(response, "x-error-code")) {
+        (StatusCode::UNAUTHORIZED, _) if is_hub && has_token => Error::BadToken,
         (_, Some("GatedRepo")) => Error::Gated { repo, has_token },
         (_, Some("RepoNotFound" | "RevisionNotFound")) => Error::NotFound { repo },
         _ if passing => {
-            let seconds = header(response, RETRY_AFTER.as_str()).and_then(|seconds| seconds.parse().ok());
+            // As in `"api";r=0;t=55`, which comes with other answers too.
+            let limit = header(response, "ratelimit").filter(|_| status == StatusCode::TOO_MANY_REQUESTS);
+            let reset = limit
+                .and_then(|limit| limit.split([';', ',']).find_map(|part| part.trim().strip_prefix("t=")));
+            let seconds =
+                header(response, RETRY_AFTER.as_str()).or(reset).and_then(|seconds| seconds.parse().ok());
             Error::Unavailable {
                 reason: format!("HTTP {status}"),
                 retry_after: seconds.map(Duration::from_secs),
             }
         }
-        (StatusCode::UNAUTHORIZED, _) if has_token => Error::BadToken,
         // To a stranger the hub does not tell a private repository from none.
         (StatusCode::UNAUTHORIZED, _) | (StatusCode::NOT_FOUND, None) => Error::NotFound { repo },
         (StatusCode::FORBIDDEN, _) => Error::Gated { repo, has_token },

@@ -131,7 +131,8 @@ impl<'a> Remote<'a> {
         } else if let Ok(index) = needed(folder::INDEX) {
             files.push(index);
             let names = folder::shards_in_index(&self.text_of(folder::INDEX).await?);
-            names.map_err(|problem| self.unusable(problem))?.into_iter().collect()
+            let indexed = names.map_err(|problem| self.unusable(problem))?;
+            folder::shards_to_use(indexed, &self.safetensors().collect()).into_iter().collect()
         } else if let Some(shard) = self.safetensors().find_map(Shard::parse) {
             shard.all().collect()
         } else {

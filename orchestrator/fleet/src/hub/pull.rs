@@ -1,5 +1,6 @@
 //! Downloading a plan, resuming wherever an earlier try stopped.
 
+use std::ops::Range;
 use std::time::Duration;
 
 use async_stream::try_stream;
@@ -13,6 +14,9 @@ use super::{Error, Hub, Plan, blocking, client};
 
 /// Failures in a row that brought no new byte. The waits between them add up to half a minute.
 const RETRIES: u32 = 7;
+
+/// The most that one request asks for. The storage host refuses a request for a very large file as a whole.
+const RANGE_BYTES: u64 = if cfg!(test) { 1 << 20 } else { 4 << 30 };
 
 /// Between two reports, and between two tries for a lock.
 const TICK: Duration = Duration::from_millis(100);
@@ -95,7 +99,7 @@ impl Hub {
                 }
                 let inherited = blob.length > 0 || !blob.wants_more() && place.file.size > 0;
 
-                let mut transfer = Transfer { hub: self, repo, url, retries: self.client.retries(RETRIES), body: None };
+                let mut transfer = Transfer { hub: self, repo, url, size: place.file.size, retries: self.client.retries(RETRIES), body: None };
                 while blob.wants_more() {
                     let bytes = transfer.read_from(blob.length).await?;
                     (blob, ()) = with(blob, move |blob| blob.append(&bytes)).await?;
@@ -125,9 +129,10 @@ struct Transfer<'a> {
     hub: &'a Hub,
     repo: &'a str,
     url: &'a Url,
+    size: u64,
     retries: client::Retries,
-    /// The open response, and where in the file its next byte lies.
-    body: Option<(Response, u64)>,
+    /// The open response, and what it has yet to bring of the file.
+    body: Option<(Response, Range<u64>)>,
 }
 
 impl Transfer<'_> {
@@ -145,32 +150,35 @@ impl Transfer<'_> {
     }
 
     async fn try_read_from(&mut self, offset: u64) -> Result<Vec<u8>, Error> {
-        let (mut response, mut position) = match self.body.take() {
-            Some(open) => open,
-            None => self.connect(offset).await?,
-        };
+        let (mut response, Range { start: mut position, end }) =
+            match self.body.take().filter(|(_, left)| !left.is_empty()) {
+                Some(open) => open,
+                None => self.connect(offset).await?,
+            };
         while let Some(chunk) = response.chunk().await.map_err(Error::network)? {
             // A server that ignores the range sends again what we have.
             let known = usize::try_from(offset.saturating_sub(position)).unwrap_or(usize::MAX);
             position += chunk.len() as u64;
             if let Some(new @ [_, ..]) = chunk.get(known..) {
-                self.body = Some((response, position));
+                self.body = Some((response, position..end));
                 return Ok(new.to_vec());
             }
         }
         Err(Error::Unavailable { reason: "the file ended early".into(), retry_after: None })
     }
 
-    async fn connect(&self, offset: u64) -> Result<(Response, u64), Error> {
-        let range = (offset > 0).then(|| format!("bytes={offset}-"));
+    async fn connect(&self, offset: u64) -> Result<(Response, Range<u64>), Error> {
+        let end = Some(offset.saturating_add(RANGE_BYTES)).filter(|&end| end < self.size);
+        let last = end.map(|end| (end - 1).to_string()).unwrap_or_default();
+        let range = (offset > 0 || end.is_some()).then(|| format!("bytes={offset}-{last}"));
         let response = self.hub.client.get(self.repo, self.url, range.as_deref()).await?;
         if response.status() != StatusCode::PARTIAL_CONTENT {
-            return Ok((response, 0));
+            return Ok((response, 0..u64::MAX));
         }
         let start = client::header(&response, "content-range")
             .and_then(|range| range.strip_prefix("bytes ")?.split_once('-')?.0.parse().ok())
             .filter(|&start| start <= offset)
             .ok_or_else(|| Error::BadAnswer("it sent the wrong part of a file".into()))?;
-        Ok((response, start))
+        Ok((response, start..end.unwrap_or(u64::MAX)))
     }
 }

@@ -139,3 +139,54 @@ async fn a_full_disk_loses_nothing() {
     assert_eq!(world.contents(MODEL), gguf(SIZE));
     assert_eq!(world.server.state().offsets, [0, 12_345]);
 }
+
+#[tokio::test]
+async fn a_large_file_comes_in_bounded_ranges() {
+    let world = World::new(&[("m-Q8_0.gguf", gguf(5 << 19))]).await;
+    world.pull(MODEL).await.unwrap();
+    assert!(world.contents(MODEL) == gguf(5 << 19));
+    assert_eq!(world.server.state().offsets, [0, 1 << 20, 2 << 20]);
+}
+
+#[tokio::test]
+async fn a_rate_limit_says_how_long_to_wait() {
+    let error = world(&[RateLimit; 8]).await.pull(MODEL).await.unwrap_err();
+    assert!(matches!(error, Error::Unavailable { retry_after: Some(Duration::ZERO), .. }), "{error:?}");
+}
+
+#[tokio::test]
+async fn a_stale_token_fails_only_what_needs_one() {
+    let world = world(&[]).await;
+    world.server.state().stale_token = Some("old");
+    let hub = Hub::new(Settings { token: Some("old".into()), ..world.settings() }).unwrap();
+    pull(&hub, MODEL).await.unwrap();
+    world.server.state().gate_token = Some("new");
+    assert!(matches!(pull(&hub, MODEL).await, Err(Error::BadToken)));
+}
+
+#[tokio::test]
+async fn a_stale_index_gives_way_to_the_shards_that_are_there() {
+    let mut files = transformers();
+    files.pop();
+    files.push((
+        "model.safetensors.index.json",
+        r#"{"weight_map": {"a": "model-00001-of-00005.safetensors"}}"#.into(),
+    ));
+    files.extend([
+        ("model-00001-of-00002.safetensors", safetensors("a")),
+        ("model-00002-of-00002.safetensors", safetensors("b")),
+    ]);
+    let world = World::new(&files).await;
+    world.pull("owner/repo").await.unwrap();
+    let weights = drover_shared::folder::Weights::open(&world.cached("owner/repo").unwrap()).unwrap();
+    assert_eq!(Vec::from_iter(weights.tensors.keys()), ["a", "b"]);
+}
+
+#[tokio::test]
+async fn draft_models_are_no_quantizations() {
+    let files =
+        [("m-Q8_0.gguf", gguf(10)), ("dspark-m-Q4_K_M.gguf", gguf(20)), ("MTP/m-Q4_0.gguf", gguf(30))];
+    let world = World::new(&files).await;
+    world.pull("owner/repo").await.unwrap();
+    assert_eq!(world.listed(), [MODEL]);
+}

@@ -24,6 +24,8 @@ pub struct State {
     pub commit: String,
     /// One is used up by each download from the storage host.
     pub faults: VecDeque<Fault>,
+    /// The hub refuses any request that carries this.
+    pub stale_token: Option<&'static str>,
     pub gate_token: Option<&'static str>,
     /// Replaces the `lfs` object of every large file.
     pub claimed: Option<Value>,
@@ -38,6 +40,7 @@ pub enum Fault {
     DropAfter(usize),
     StallAfter(usize),
     Status(u16),
+    RateLimit,
     IgnoreRange,
     FlipByte,
     ExtraBytes,
@@ -106,7 +109,9 @@ impl State {
         let allowed = self.gate_token.is_none_or(|wanted| token == Some(wanted));
         let resolve = format!("/owner/repo/resolve/{}/", self.commit);
 
-        if let Some(path) = target.strip_prefix("/moved/") {
+        if token.is_some() && token == self.stale_token {
+            reply(401, "", "")
+        } else if let Some(path) = target.strip_prefix("/moved/") {
             reply(302, &format!("location: /storage/{path}"), "")
         } else if let Some(path) = target.strip_prefix("/storage/") {
             self.token_reached_storage |= token.is_some();
@@ -146,13 +151,19 @@ impl State {
         let (start, end) = range.and_then(|range| range.split_once('-')).unwrap_or(("0", ""));
         let (start, size): (usize, _) = (start.parse().unwrap(), bytes.len());
         if let Ok(end) = end.parse::<usize>() {
-            // A look at the header, which is no download.
-            return reply(206, "", &bytes[start..size.min(end + 1)]);
+            // A look at the header is no download.
+            self.offsets.extend((end > 1 << 16).then_some(start));
+            return reply(
+                206,
+                &format!("content-range: bytes {start}-{end}/{size}"),
+                &bytes[start..size.min(end + 1)],
+            );
         }
         self.offsets.push(start);
         let fault = self.faults.pop_front();
         match fault {
             Some(Fault::Status(status)) => return reply(status, "retry-after: 0", ""),
+            Some(Fault::RateLimit) => return reply(429, r#"ratelimit: "resolvers";r=0;t=0"#, ""),
             Some(Fault::IgnoreRange) => return reply(200, "", bytes),
             Some(Fault::FlipByte) => bytes[size - 1] ^= 1,
             Some(Fault::ExtraBytes) => bytes.insert(size - 1, !bytes[size - 1]),
