@@ -81,11 +81,13 @@ pub(super) const ENGLISH: Language = Language {
         r"\b{will}{adverbs} \w.*\b(?:now|next|first|again|instead|right away)\b",
         r"\b(?:now|next|first),? {will} \w|\b{will} (?:now|first|quickly|go ahead|start by|begin by) \w",
         r"\b{may}{adverbs} {act}e?\b",
+        // `talk` has taken out "Let me help".
+        r"¤ (?:you )?(?:to )?(?:{seek}e?|run|calculate|compute|find)\b",
         r"\b{we}{adverbs} {probe}(?:e|ing)?\b",
         r"\b(?:now|next|first),? (?:let's|we(?:'ll| will| need to)){adverbs} {work}(?:e|ing)?\b",
         r"\blet's{adverbs} {work}(?:e|ing)? (?:the|this|that|it|them|our|§)",
         r"\bwe{adverbs} need to {probe}e?\b",
-        r"\bi(?:'m| am){adverbs} {seek}(?:ing)?\b|¤ .*\bby {seek}(?:ing)?\b",
+        r"\bi(?:'m| am){adverbs} {seek}(?:ing)?\b",
         r"\bi(?:'m| am) (?:now|currently) {act}(?:ing)?\b|\bi(?:'m| am) {act}(?:ing)?\b.*(?: now\b|\.\.\.$)",
         // With no subject, the sentence must say that it is happening now.
         r"(?:^|, )(?:{act}ing\b|\w\w\w+ing {thing}\b).*(?:\.\.\.|\b(?:now|next|again)[.!:]?)$",
@@ -100,9 +102,14 @@ pub(super) const ENGLISH: Language = Language {
         r"^(?:{cue},? )*(?:moving on to|going ahead|next up|on to the)\b",
         r"^(?:re-?running|retrying|checking|searching)[.!]*$",
         r"\b(?:moment|second|sec|hold on), {act}ing\b",
+        // A note to itself, as reasoning models write them.
+        r"^(?:{cue},? )*(?:need to|have to|must|should|going to|gonna|about to|will){adverbs} (?:{probe}e?|call|use|compute|calculate)\b",
+        r"(?:\bi can help|¤).*\bby{adverbs} (?:{probe}|{seek}|call|calculat|comput)ing\b",
     ],
     talk: &[
         r"^\w+ing\b[^,]* {finite}\b.*[^.]\.?$",
+        // The intent only describes the subject: "The flag I need to use is --all."
+        r"^(?:{cue},? )*(?:the|that|one|every|any|all|what|everything)(?: \w+){0,4} (?:{will}|{may}){adverbs}(?: (?:[^d ]|d[^o]|do\w)\S*){1,4} (?:is|are|was|were|lives|isn't|aren't)\b.*",
         r"\b(?:{will}|{may}|{we}){adverbs} (?:{speak}(?:ing)?|{stay})\b",
         r"\b(?:{we}|i'm|i am) (?:get(?:ting)? started|open to|looking forward|make it|checking in|call)\b",
         r"\b(?:not|n't) (?:think|sure|believe|know)(?: that| if| whether)? (?:{will}|{may})",
