@@ -17,6 +17,14 @@ pub enum Event {
     ReasoningSignature(String),
     /// Comes before the text of its tokens, so that a front end can send the two together.
     Logprobs(Vec<TokenLogprobs>),
+    /// More of a call's arguments, as JSON text. The call counts only once `ToolCall` or `ToolStart` has its id, and
+    /// nothing else comes in between.
+    ToolArguments {
+        tool_call_id: String,
+        tool_name: String,
+        text: String,
+        for_client: bool,
+    },
     /// A complete call to one of the client's own tools.
     ToolCall(ToolCall),
     ToolStart(ToolCall),
@@ -34,6 +42,8 @@ pub enum Event {
         approval_id: String,
         tool_name: String,
         arguments: Arguments,
+        /// What the call would change, as a diff, if its tool can tell.
+        preview: Option<String>,
     },
     Nudge {
         attempt: u32,

@@ -20,6 +20,10 @@ pub const MAX_TOOLS: usize = 2048;
 pub const MAX_NAME_BYTES: usize = 256;
 /// Levels of nesting in a schema, a call's arguments or any other free-form JSON.
 pub const MAX_JSON_DEPTH: usize = 64;
+/// In one object of a schema that is enforced.
+pub const MAX_SCHEMA_PROPERTIES: usize = 2000;
+/// The depths of all that such a schema's references point to, added up.
+pub const MAX_SCHEMA_DEPTH: usize = 4000;
 pub const MAX_STOPS: usize = 64;
 pub const MAX_STOP_BYTES: usize = 1024;
 pub const MAX_TOP_LOGPROBS: u32 = 20;

@@ -7,6 +7,10 @@ use crate::Image;
 
 pub type Arguments = serde_json::Map<String, Value>;
 
+/// What the loop says to a model that only plans. It asks for a call or an answer, and forces neither.
+pub const NUDGE: &str =
+    "You described a plan but made no tool call. Call a tool now, or give your final answer.";
+
 /// One message. Reasoning and calls are fields, never markup inside `content`.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Message {

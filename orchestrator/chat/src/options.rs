@@ -27,6 +27,9 @@ pub struct Options {
     pub reasoning_effort: Option<String>,
     /// Most tokens of reasoning in a turn. Zero turns reasoning off.
     pub thinking_budget: Option<u32>,
+    /// An Anthropic client's `thinking`, forwarded to an Anthropic provider.
+    #[serde(skip)]
+    pub thinking: Option<Value>,
     pub chat_template_kwargs: Option<Map<String, Value>>,
     pub parallel_tool_calls: Option<bool>,
     pub enable_tools: Option<bool>,
@@ -37,6 +40,12 @@ pub struct Options {
     /// Seconds.
     pub tool_call_timeout: Option<f64>,
     pub confirm_tool_calls: Option<bool>,
+    /// As `confirm_tool_calls`, but only for the tools that can change something.
+    pub confirm_changes: Option<bool>,
+    /// Code may read the `workdir`, and writes elsewhere.
+    pub read_only: Option<bool>,
+    pub constrain_tool_calls: Option<bool>,
+    pub stream_tool_arguments: Option<bool>,
 }
 
 impl Options {
@@ -96,6 +105,7 @@ impl Options {
             max_tokens: self.max_tokens.or(defaults.max_tokens),
             reasoning_effort: self.reasoning_effort.or(defaults.reasoning_effort),
             thinking_budget: self.thinking_budget.or(defaults.thinking_budget),
+            thinking: self.thinking,
             chat_template_kwargs,
             parallel_tool_calls: self.parallel_tool_calls.or(defaults.parallel_tool_calls),
             enable_tools: self.enable_tools.or(defaults.enable_tools),
@@ -107,6 +117,10 @@ impl Options {
                 .or(defaults.max_tool_calls_per_message),
             tool_call_timeout: self.tool_call_timeout.or(defaults.tool_call_timeout),
             confirm_tool_calls: self.confirm_tool_calls.or(defaults.confirm_tool_calls),
+            confirm_changes: self.confirm_changes.or(defaults.confirm_changes),
+            read_only: self.read_only.or(defaults.read_only),
+            constrain_tool_calls: self.constrain_tool_calls.or(defaults.constrain_tool_calls),
+            stream_tool_arguments: self.stream_tool_arguments.or(defaults.stream_tool_arguments),
         }
     }
 }

@@ -26,6 +26,8 @@ pub struct Request {
     pub logit_bias: Vec<(u32, f32)>,
     /// Never draw an end token.
     pub ignore_eos: bool,
+    /// Read the prompt into the cache, and answer nothing.
+    pub prompt_only: bool,
     pub options: Options,
     pub session_id: Option<String>,
     pub workdir: Option<String>,
@@ -52,7 +54,12 @@ pub enum ToolChoice {
 #[derive(Clone, Debug, PartialEq)]
 pub enum ResponseFormat {
     JsonObject,
-    JsonSchema { name: String, schema: Value },
+    /// `strict` is for providers. A local model is always held to the schema.
+    JsonSchema {
+        name: String,
+        schema: Value,
+        strict: bool,
+    },
 }
 
 impl Request {
@@ -65,7 +72,7 @@ impl Request {
             None => self.validate_messages()?,
         }
         self.validate_tools()?;
-        if let Some(ResponseFormat::JsonSchema { name, schema }) = &self.response_format {
+        if let Some(ResponseFormat::JsonSchema { name, schema, .. }) = &self.response_format {
             at_most("response_format", name.len(), limits::MAX_NAME_BYTES, "bytes in its name")?;
             shallow("response_format", [schema])?;
             if !schema.is_object() && !schema.is_boolean() {

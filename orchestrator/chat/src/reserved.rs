@@ -31,6 +31,10 @@ impl Reserved {
             .filter_map(|found| Some((found.range(), *self.ids.get(found.pattern().as_usize())?)))
     }
 
+    pub fn ids(&self) -> impl Iterator<Item = u32> {
+        self.ids.iter().copied()
+    }
+
     pub fn contains(&self, text: &str) -> bool {
         self.find(text).next().is_some_and(|(range, _)| range.len() == text.len())
     }

@@ -1,6 +1,10 @@
 //! The little that parsers and grammars need to know of JSON Schema.
 
-use serde_json::Value;
+use std::collections::HashSet;
+
+use serde_json::{Map, Value, json};
+
+use crate::limits::{MAX_JSON_DEPTH, MAX_SCHEMA_DEPTH, MAX_SCHEMA_PROPERTIES};
 
 /// Schemas visited for one question. It ends cycles of references.
 const MOST_VISITS: usize = 256;
@@ -80,4 +84,67 @@ pub fn names(schema: &Value, value: &Value) -> bool {
 /// Whether the schema leaves the type open.
 pub fn is_untyped(schema: &Value) -> bool {
     choices(schema).is_none() && types(schema).is_empty()
+}
+
+/// Calls `change` on the schema and on every schema within it.
+pub fn visit(schema: &mut Value, change: &mut impl FnMut(&mut Map<String, Value>)) {
+    match schema {
+        Value::Array(schemas) => schemas.iter_mut().for_each(|schema| visit(schema, change)),
+        Value::Object(keywords) => {
+            change(keywords);
+            for (keyword, value) in keywords {
+                match (keyword.as_str(), value) {
+                    ("const" | "enum" | "default" | "examples", _) => {}
+                    ("properties" | "patternProperties" | "$defs" | "definitions", Value::Object(named)) => {
+                        named.values_mut().for_each(|schema| visit(schema, change));
+                    }
+                    (_, value) => visit(value, change),
+                }
+            }
+        }
+        _ => {}
+    }
+}
+
+/// An object's schema, down to its properties' names and plain types.
+pub fn outline(root: &Value) -> Value {
+    let Some(declared) = root["properties"].as_object() else { return json!({"type": "object"}) };
+    let property = |schema: &Value| match schema["type"].as_str() {
+        Some(name @ ("string" | "integer" | "number" | "boolean" | "array" | "object")) => {
+            json!({"type": name})
+        }
+        _ => json!({}),
+    };
+    let properties: Value = declared.iter().map(|(key, schema)| (key.as_str(), property(schema))).collect();
+    let is_declared = |key: &&Value| key.as_str().is_some_and(|key| declared.contains_key(key));
+    let required: Vec<_> = root["required"].as_array().into_iter().flatten().filter(is_declared).collect();
+    json!({"type": "object", "properties": properties, "required": required})
+}
+
+/// Fails with what is too large. Schema compilers recurse through references and properties, so this guards their stacks.
+pub fn check_size(root: &Value) -> Result<(), String> {
+    let (mut pending, mut references, mut levels) = (vec![root], HashSet::new(), 0);
+    while let Some(value) = pending.pop() {
+        pending.extend(children(value));
+        let count = |key| value.get(key).map_or(0, |names| children(names).count());
+        if count("properties").max(count("required")).max(count("prefixItems")) > MAX_SCHEMA_PROPERTIES {
+            return Err(format!("more than {MAX_SCHEMA_PROPERTIES} properties in one object"));
+        }
+        if value["$ref"].as_str().is_some_and(|reference| references.insert(reference)) {
+            // At worst the references form one chain.
+            levels += target(root, value).map_or(MAX_JSON_DEPTH, depth);
+        }
+        if levels > MAX_SCHEMA_DEPTH {
+            return Err(format!("references to more than {MAX_SCHEMA_DEPTH} levels of schemas in all"));
+        }
+    }
+    Ok(())
+}
+
+fn depth(value: &Value) -> usize {
+    1 + children(value).map(depth).max().unwrap_or(0)
+}
+
+fn children(value: &Value) -> impl Iterator<Item = &Value> {
+    value.as_array().into_iter().flatten().chain(value.as_object().into_iter().flat_map(Map::values))
 }

@@ -171,7 +171,10 @@ fn factory(vocabulary: &Vocabulary) -> Result<ParserFactory, String> {
         TokTrie::from(&TokRxInfo::new(words.len() as u32, end), &words).with_eos_tokens(vocabulary.ends());
     let environment: TokEnv = Arc::new(ApproximateTokEnv::new(trie));
     let mut factory = ParserFactory::new_simple(&environment).map_err(brief)?;
-    factory.quiet().limits_mut().verbose_errors = false;
+    let limits = factory.quiet().limits_mut();
+    limits.verbose_errors = false;
+    // Each optional property of an object is several items, and an object may have thousands.
+    (limits.max_items_in_row, limits.step_max_items) = (20_000, 500_000);
     Ok(factory)
 }
 

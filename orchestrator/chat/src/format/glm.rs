@@ -55,6 +55,10 @@ fn member(cursor: &mut Cursor, draft: &mut Draft) -> Reading {
     let key = cursor.run(|c| c != '<')?;
     let closed = cursor.eat(KEY_END)?;
     cursor.space()?;
+    if cursor.eat(KEY_END)? {
+        draft.repair("a tag is written twice");
+        cursor.space()?;
+    }
     let opened = cursor.eat(VALUE)?;
     if !closed && !opened {
         return Err(Stop::broken("expected </arg_key> and <arg_value>"));
@@ -69,8 +73,8 @@ fn member(cursor: &mut Cursor, draft: &mut Draft) -> Reading {
 
 /// A value may hold any tag, so what follows a closing tag decides whether it is one.
 fn value(cursor: &mut Cursor, draft: &mut Draft) -> Reading {
-    let tag =
-        cursor.until(&[VALUE_END, CLOSE])?.ok_or_else(|| Stop::broken("the call ends inside a value"))?;
+    let tag = draft.bare_text_until(cursor, draft.value_from, &[VALUE_END, CLOSE])?;
+    let tag = tag.ok_or_else(|| Stop::broken("the call ends inside a value"))?;
     let end = cursor.at;
     cursor.at += tag.len();
     cursor.space()?;
@@ -83,7 +87,8 @@ fn value(cursor: &mut Cursor, draft: &mut Draft) -> Reading {
         cursor.at = end;
     }
     let key = std::mem::take(&mut draft.key);
-    draft.store_text(key, cursor.slice(draft.value_from..end));
+    let text = draft.undouble(cursor.slice(draft.value_from..end), VALUE, &[VALUE_END, CLOSE]);
+    draft.store_text(key, text);
     Ok(Step::Then(member))
 }
 

@@ -6,6 +6,7 @@ pub(crate) mod gemma4;
 mod glm;
 pub(crate) mod harmony;
 mod hermes;
+mod json_list;
 pub(crate) mod kimi;
 pub(crate) mod kimi_k3;
 pub(crate) mod llama3;
@@ -43,6 +44,7 @@ pub enum ToolFormat {
     MiniMaxM3,
     KimiK3,
     Muse,
+    JsonList,
 }
 
 /// Everything that sets one format apart.
@@ -93,7 +95,7 @@ impl Think {
 }
 
 impl ToolFormat {
-    pub const ALL: [Self; 15] = [
+    pub const ALL: [Self; 16] = [
         Self::Hermes,
         Self::Qwen3Coder,
         Self::Llama3,
@@ -109,6 +111,7 @@ impl ToolFormat {
         Self::MiniMaxM3,
         Self::KimiK3,
         Self::Muse,
+        Self::JsonList,
     ];
 
     /// A turn's calls as a model of this format writes them.
@@ -133,6 +136,16 @@ impl ToolFormat {
             Self::MiniMaxM3 => &minimax_m3::DIALECT,
             Self::KimiK3 => &kimi_k3::DIALECT,
             Self::Muse => &muse::DIALECT,
+            Self::JsonList => &json_list::DIALECT,
+        }
+    }
+
+    /// Markers of channels, which mean nothing out of place and are no words either.
+    pub(crate) fn strays(self) -> &'static [&'static str] {
+        match self {
+            Self::Gemma4 => &["<|channel>thought", "<|channel>", "<channel|>"],
+            Self::Harmony | Self::Muse => &[harmony::MESSAGE, harmony::CONSTRAIN],
+            _ => &[],
         }
     }
 

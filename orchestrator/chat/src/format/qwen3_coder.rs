@@ -77,7 +77,9 @@ fn member<const WRAPPED: bool>(cursor: &mut Cursor, draft: &mut Draft) -> Readin
 
 /// A value may hold any tag, so what follows a closing tag decides whether it is one.
 fn value<const WRAPPED: bool>(cursor: &mut Cursor, draft: &mut Draft) -> Reading {
-    let tag = cursor.until(&[PARAMETER_END, FUNCTION_END, CLOSE])?;
+    let frame = ["\r\n", "\n"].into_iter().find(|frame| cursor.has_at(draft.value_from, frame));
+    let start = draft.value_from + frame.map_or(0, str::len);
+    let tag = draft.bare_text_until(cursor, start, &[PARAMETER_END, FUNCTION_END, CLOSE])?;
     let tag = tag.ok_or_else(|| Stop::broken("the call ends inside a parameter"))?;
     let end = cursor.at;
     let (closes, resume) = if tag == PARAMETER_END {
@@ -95,7 +97,10 @@ fn value<const WRAPPED: bool>(cursor: &mut Cursor, draft: &mut Draft) -> Reading
         draft.repair("</parameter> is missing");
     }
     let key = std::mem::take(&mut draft.key);
-    draft.store_text(key, unframe(cursor.slice(draft.value_from..end)));
+    let open = format!("{PARAMETER}{key}>");
+    let text =
+        draft.undouble(cursor.slice(draft.value_from..end), &open, &[PARAMETER_END, FUNCTION_END, CLOSE]);
+    draft.store_text(key, unframe(text));
     cursor.at = resume;
     Ok(Step::Then(member::<WRAPPED>))
 }

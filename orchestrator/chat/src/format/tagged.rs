@@ -130,7 +130,12 @@ fn member<S: Spelling + ?Sized>(cursor: &mut Cursor, draft: &mut Draft) -> Readi
     cursor.space()?;
     if cursor.eat(argument.open)? {
         (draft.key, draft.value_from) = label(cursor, end)?.ok_or_else(expected)?;
+        draft.text_from = cursor.at;
         return Ok(Step::Then(value::<S>));
+    }
+    if draft.arguments.is_empty() && draft.parameters().next().is_some() && cursor.eat(call.open)? {
+        draft.repair("a tag is written twice");
+        return Ok(Step::Then(name::<S>));
     }
     if !cursor.eat(call.close)? {
         if !cursor.at_end()? && cursor.sees_any(&[call.open, section.close])?.is_none() {
@@ -144,7 +149,7 @@ fn member<S: Spelling + ?Sized>(cursor: &mut Cursor, draft: &mut Draft) -> Readi
 /// A value may hold any tag, so what follows a closing tag decides whether it is one.
 fn value<S: Spelling + ?Sized>(cursor: &mut Cursor, draft: &mut Draft) -> Reading {
     let Tags { section, call, argument, .. } = S::TAGS;
-    let tag = cursor.until(&[argument.close, call.close])?;
+    let tag = draft.bare_text_until(cursor, draft.text_from, &[argument.close, call.close])?;
     let tag = tag.ok_or_else(|| Stop::broken("the call ends inside an argument"))?;
     let end = cursor.at;
     cursor.at += tag.len();
@@ -160,6 +165,8 @@ fn value<S: Spelling + ?Sized>(cursor: &mut Cursor, draft: &mut Draft) -> Readin
     }
     let key = std::mem::take(&mut draft.key);
     let (attributes, text) = cursor.slice(draft.value_from..end).split_once(S::TAGS.end).unwrap_or_default();
+    let open = format!("{}{}\"{attributes}{}", argument.open, escape(&key), S::TAGS.end);
+    let text = draft.undouble(text, &open, &[argument.close, call.close]);
     let stated = match attributes.trim_end() {
         "" => None,
         attributes if attributes == S::TAGS.typing.attribute("string") => Some(text.into()),

@@ -5,9 +5,9 @@ use std::collections::{BTreeMap, HashMap};
 use serde_json::{Value, json};
 
 use super::lark::{Lark, either, quote};
-use super::{json, tagged, text};
+use super::{json, order, tagged, text};
 use crate::format::tagged::type_of;
-use crate::{ToolSpec, schema};
+use crate::schema;
 
 /// Keywords that constrain nothing.
 const NOTES: [&str; 13] = [
@@ -30,8 +30,6 @@ pub const ANY_KEY: &str = "/[A-Za-z_][A-Za-z0-9_]{0,63}/";
 pub const MOST_REFERENCES: usize = 32;
 const DEEPEST_UNION: usize = 8;
 const MOST_BRANCHES: usize = 256;
-/// Each is a level of recursion in llguidance's compiler.
-const MOST_MEMBERS: usize = 200;
 
 /// What a strict schema asks for and the format cannot enforce.
 pub type Unenforceable = String;
@@ -41,6 +39,8 @@ pub struct Arguments<'a, 'r> {
     pub root: &'a Value,
     /// Whether all of the schema must be enforced.
     pub exact: bool,
+    /// Whether to give up once the grammar is full. The last resort must not.
+    pub bounded: bool,
     /// The rule for each `$ref` that has been followed.
     pub references: HashMap<String, String>,
 }
@@ -49,9 +49,9 @@ pub struct Arguments<'a, 'r> {
 pub type Key<'k> = Option<&'k str>;
 
 /// The tool's schema, closed to arguments that it does not mention: a weak model would invent them without end.
-pub fn parameters(tool: &ToolSpec) -> Value {
-    let mut root =
-        if tool.parameters.is_object() { tool.parameters.clone() } else { json!({"properties": {}}) };
+pub fn parameters(schema: &Value) -> Value {
+    let mut root = if schema.is_object() { schema.clone() } else { json!({"properties": {}}) };
+    schema::visit(&mut root, &mut json::make_counts_whole);
     root["type"] = "object".into();
     let declared = |key: &Value| key.as_str().is_some_and(|key| root["properties"].get(key).is_some());
     let required_are_declared = root["required"].as_array().is_none_or(|keys| keys.iter().all(declared));
@@ -99,7 +99,7 @@ impl<'a> Arguments<'a, '_> {
         Ok(self.lark.rule(either(objects)))
     }
 
-    /// An object's members, in the schema's order unless `sorted`. Optional ones may be left out.
+    /// An object's members. If `exact`, they come in the schema's order, or else `sorted`. Optional ones may be left out.
     pub fn members(
         &mut self,
         object: &Value,
@@ -118,9 +118,6 @@ impl<'a> Arguments<'a, '_> {
         let undeclared =
             required.iter().filter(|key| object["properties"].get(key).is_none()).map(|key| (*key, others));
         let mut named: Vec<_> = declared.chain(undeclared).filter(|(_, schema)| **schema != false).collect();
-        if named.len() > MOST_MEMBERS {
-            return Err(format!("more than {MOST_MEMBERS} properties in one object"));
-        }
         if sorted {
             named.sort_by_key(|(key, _)| key.to_lowercase());
         }
@@ -128,19 +125,17 @@ impl<'a> Arguments<'a, '_> {
             let any = member(self, None, others)?;
             return Ok(self.lark.rule(format!("({any} ({separator} {any})*)?")));
         }
-        // Built from the back: the members from here on, when none and when some have been written.
-        let (mut first, mut later) = (quote(""), quote(""));
-        for (key, schema) in named.into_iter().rev() {
-            let member = member(self, Some(key), schema)?;
-            let member = self.lark.rule(member);
-            (first, later) = if required.contains(&key) {
-                (format!("{member} {later}"), format!("{separator} {member} {later}"))
-            } else {
-                (format!("{member} {later} | {first}"), format!("({separator} {member})? {later}"))
-            };
-            (first, later) = (self.lark.rule(first), self.lark.rule(later));
+        let mut members = Vec::new();
+        for (key, schema) in named {
+            let rule = member(self, Some(key), schema)?;
+            members.push((self.lark.rule(rule), required.contains(&key)));
         }
-        Ok(first)
+        if self.exact {
+            return Ok(order::as_given(self.lark, &members, separator));
+        }
+        let invites_others = object.get("additionalProperties").is_some_and(|others| *others != false);
+        let other = invites_others.then(|| member(self, None, others)).transpose()?;
+        Ok(order::any(self.lark, &members, other, separator))
     }
 
     /// A value and its `closer`, as the formats with tags write it: a string bare, anything else as JSON.
@@ -203,7 +198,7 @@ impl<'a> Arguments<'a, '_> {
     }
 
     fn check_room(&self) -> Result<(), Unenforceable> {
-        if self.lark.is_full() { Err("schemas this large".into()) } else { Ok(()) }
+        if self.bounded && self.lark.is_full() { Err("schemas this large".into()) } else { Ok(()) }
     }
 
     fn open(&self, mut schema: Value, depth: usize, branches: &mut Vec<Value>) -> Result<(), Unenforceable> {

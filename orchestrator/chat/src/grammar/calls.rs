@@ -1,19 +1,12 @@
 //! A turn's calls in each format. Where a family has several spellings, the model may pick its own.
 
-use std::collections::HashMap;
-
-use serde_json::Value;
-
-use super::arguments::{self, ANY_KEY, Arguments, Key, Unenforceable, uses_only};
 use super::lark::{Lark, either, quote};
-use super::{Turn, gemma, json, tagged, text};
+use super::{Turn, tagged, text, tool};
 use crate::format::tagged::{Spelling, Tags};
 use crate::format::{
     deepseek, dsml, gemma4, harmony, kimi, kimi_k3, llama3, minimax_m2, minimax_m3, mistral, muse, pythonic,
 };
 use crate::{Error, ToolFormat, ToolSpec};
-
-const PYTHON_STRING: &str = r#"/'([^'\\\n]|\\[\\'"nrt])*'/"#;
 
 /// One way to write the calls.
 pub struct Form {
@@ -27,16 +20,18 @@ pub struct Form {
 /// Each tool's name, and the rule for its arguments.
 struct Tools<'t>(Vec<(&'t str, String)>);
 
+/// `among_prose` leaves the model free to start an answer as a call starts, and to skip a tag that the parser can spare.
 pub fn forms(
     lark: &mut Lark,
     turn: &Turn,
     tools: &[(usize, &ToolSpec)],
     many: bool,
+    among_prose: bool,
 ) -> Result<Vec<Form>, Error> {
     let tags = &tags(turn);
     let rules = tools
         .iter()
-        .map(|&(index, tool)| Ok((tool.name.as_str(), rule(lark, turn.format, tags, index, tool)?)));
+        .map(|&(index, tool)| Ok((tool.name.as_str(), tool::arguments(lark, turn, tags, index, tool)?)));
     let tools = Tools(rules.collect::<Result<_, Error>>()?);
     let more =
         |separator: String, call: &str| if many { format!("({separator} {call})*") } else { String::new() };
@@ -58,7 +53,18 @@ pub fn forms(
         }
         ToolFormat::Qwen3Coder => {
             let call = tools.any(lark, |name| format!("\n<function={name}>\n"), "</function>\n</tool_call>");
-            in_tags(lark, call)
+            let next = more(format!("\"\\n\"? {}", lark.literal("<tool_call>")), &call);
+            let close = lark.literal("\n</tool_call>");
+            let unwrapped = among_prose.then(|| {
+                let first = tools.any(lark, |name| format!("{name}>\n"), "</function>");
+                marked("<function=", format!("{first} ({close} {next})?"))
+            });
+            in_tags(lark, call).into_iter().chain(unwrapped).collect()
+        }
+        ToolFormat::JsonList => {
+            let item = tools.any(lark, |name| format!("{{\"name\": {}, \"arguments\": ", quote(name)), "}");
+            let close = lark.literal("]</tool_call>");
+            vec![marked("<tool_call>", format!("\"[\" {item} {} {close}", more(quote(", "), &item)))]
         }
         ToolFormat::Glm => {
             let call = tools.any(lark, str::to_owned, "");
@@ -72,10 +78,12 @@ pub fn forms(
                 format!(r#""\"name\"" ":" " " {name} "," " " "\"parameters\"" ":" " " {arguments} "}}""#)
             });
             let tagged = marked(llama3::PYTHON_TAG, format!("\"{{\" {call}"));
-            [bare("{", call)]
-                .into_iter()
-                .chain(turn.reserved.contains(llama3::PYTHON_TAG).then_some(tagged))
-                .collect()
+            let named = |(name, arguments): &(&str, String)| {
+                bare(&format!("{{\"name\": {}, \"parameters\": ", quote(name)), format!("{arguments} \"}}\""))
+            };
+            let untagged =
+                if among_prose { tools.0.iter().map(named).collect() } else { vec![bare("{", call)] };
+            untagged.into_iter().chain(turn.reserved.contains(llama3::PYTHON_TAG).then_some(tagged)).collect()
         }
         ToolFormat::Mistral => {
             let id = format!("({} /[A-Za-z0-9]{{9}}/)?", lark.literal(mistral::CALL_ID));
@@ -120,14 +128,17 @@ pub fn forms(
         // A call ends the turn.
         ToolFormat::Harmony => {
             use harmony::{CHANNEL, CONSTRAIN, MESSAGE};
-            let kinds = [" json".into(), format!(" {CONSTRAIN}json"), format!("{CONSTRAIN}json")];
+            let kinds =
+                [" json".into(), " code".into(), format!(" {CONSTRAIN}json"), format!("{CONSTRAIN}json")];
             let kind =
                 format!("{}? {}", either(kinds.map(|kind| lark.literal(&kind))), lark.literal(MESSAGE));
             let channel = lark.literal(&format!("{CHANNEL}commentary"));
             let early = tools
                 .rule(lark, |_, name, arguments| format!("{} {channel} {kind} {arguments}", quote(name)));
             let late = tools.rule(lark, |_, name, arguments| format!("{} {kind} {arguments}", quote(name)));
-            vec![marked(" to=functions.", early), marked(&format!("{CHANNEL}commentary to=functions."), late)]
+            let late = ["commentary", "analysis"]
+                .map(|it| marked(&format!("{CHANNEL}{it} to=functions."), late.clone()));
+            [marked(" to=functions.", early)].into_iter().chain(late).collect()
         }
         ToolFormat::Gemma4 => {
             let call = tools.any(lark, |name| format!("call:{name}"), gemma4::CLOSE);
@@ -141,7 +152,13 @@ pub fn forms(
             let wrapped = pythonic::WRAPPERS.into_iter().filter(known).map(|(open, close)| {
                 marked(open, format!("(\"[\" {list} | {lines}) {}", lark.literal(close)))
             });
-            wrapped.chain([bare("[", list.clone())]).collect()
+            let rest = format!("\")\" {} \"]\"", more(quote(", "), &call));
+            let named = |(name, arguments): &(&str, String)| {
+                bare(&format!("[{name}("), format!("{arguments} {rest}"))
+            };
+            let unwrapped =
+                if among_prose { tools.0.iter().map(named).collect() } else { vec![bare("[", list.clone())] };
+            wrapped.chain(unwrapped).collect()
         }
         ToolFormat::Muse => {
             let (gap, close) = (tagged::gap(tags), lark.literal(tags.section.close));
@@ -191,74 +208,4 @@ impl Tools<'_> {
         let body = either(self.0.iter().map(|(name, arguments)| call(lark, name, arguments)));
         lark.rule(body)
     }
-}
-
-/// The rule for one tool's arguments. A tool that is not strict is held to as much of its schema as can be.
-fn rule(
-    lark: &mut Lark,
-    format: ToolFormat,
-    tags: &Tags,
-    index: usize,
-    tool: &ToolSpec,
-) -> Result<String, Error> {
-    let mut attempt = |root: &Value| {
-        let mut arguments =
-            Arguments { lark: &mut *lark, root, exact: tool.strict, references: HashMap::new() };
-        match format {
-            ToolFormat::Qwen3Coder => arguments.all("", qwen_member),
-            ToolFormat::Glm => arguments.all("", glm_member),
-            ToolFormat::Pythonic => arguments.all(&quote(", "), python_member),
-            ToolFormat::Gemma4 => gemma::value(&mut arguments, root),
-            ToolFormat::Dsml | ToolFormat::MiniMaxM2 | ToolFormat::KimiK3 | ToolFormat::Muse => {
-                arguments.all("", |arguments, key, schema| tagged::argument(arguments, tags, key, schema))
-            }
-            ToolFormat::MiniMaxM3 => arguments.all("", tagged::element),
-            _ => Ok(arguments.lark.rule(json::rule(root, tool.strict))),
-        }
-    };
-    let any = |why| if tool.strict { Err(why) } else { Ok(serde_json::json!({"type": "object"})) };
-    attempt(&arguments::parameters(tool)).or_else(|why| attempt(&any(why)?)).map_err(|why| {
-        let field = format!("tools[{index}].parameters");
-        Error::invalid(
-            &field,
-            format!("`{field}` of strict tool {:?}: the {format} format cannot enforce {why}", tool.name),
-        )
-        .hint("simplify the schema, or turn `strict` off")
-    })
-}
-
-fn qwen_member(arguments: &mut Arguments, key: Key, schema: &Value) -> Result<String, Unenforceable> {
-    let lark = &*arguments.lark;
-    let head = match key {
-        Some(key) => lark.literal(&format!("<parameter={key}>\n")),
-        None => format!("{} {ANY_KEY} {}", lark.literal("<parameter="), quote(">\n")),
-    };
-    let tags = ["</parameter>", "<parameter=", "</function>", "</tool_call>"];
-    Ok(format!("{head} {}", arguments.tagged(schema, "\n</parameter>\n", &tags)?))
-}
-
-fn glm_member(arguments: &mut Arguments, key: Key, schema: &Value) -> Result<String, Unenforceable> {
-    let [open, close, value] =
-        ["<arg_key>", "</arg_key>", "<arg_value>"].map(|tag| arguments.lark.literal(tag));
-    let key = key.map_or(ANY_KEY.into(), quote);
-    let rest = arguments.tagged(schema, "</arg_value>", &["</arg_value>", "</tool_call>"])?;
-    Ok(format!("\"\\n\"? {open} {key} {close} \"\\n\"? {value} {rest}"))
-}
-
-/// JSON, which the parser reads here too, or Python's own spelling of the simplest values.
-fn python_member(arguments: &mut Arguments, key: Key, schema: &Value) -> Result<String, Unenforceable> {
-    let mut choices = vec![arguments.json(schema)?];
-    for branch in
-        arguments.branches(schema).unwrap_or_default().iter().filter(|branch| uses_only(branch, &["type"]))
-    {
-        choices.extend(match branch["type"].as_str() {
-            Some("boolean") => Some("/True|False/".into()),
-            Some("null") => Some(quote("None")),
-            Some("string") => Some(PYTHON_STRING.into()),
-            _ => None,
-        });
-    }
-    let key =
-        key.map_or_else(|| format!("{ANY_KEY} \"=\""), |key| quote(&format!("{}=", pythonic::key(key))));
-    Ok(format!("{key} {}", either(choices)))
 }

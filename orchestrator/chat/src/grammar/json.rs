@@ -3,9 +3,10 @@
 use serde_json::{Map, Value, json};
 
 use super::text::DATE;
+use crate::schema::visit;
 
 /// One space, or a line break and its indentation. Unbounded, it lets a weak model pad for ever.
-const WHITESPACE: &str = r" |\n[ \t]{0,24}";
+pub const WHITESPACE: &str = r" |\n[ \t]{0,24}";
 const ROOT: &str = "drover_root";
 
 /// A value of this schema. Unless `exact`, what llguidance cannot enforce is let go, and is no error.
@@ -14,7 +15,12 @@ pub fn rule(schema: &Value, exact: bool) -> String {
     if !exact {
         visit(&mut schema, &mut relax);
     }
-    visit(&mut schema, &mut check_leap_days);
+    visit(&mut schema, &mut |schema| {
+        check_leap_days(schema);
+        make_counts_whole(schema);
+        // Without their notes, most arguments share a few rules.
+        schema.retain(|key, _| !["title", "description", "default", "examples"].contains(&key.as_str()));
+    });
     schema["x-guidance"] = json!({"whitespace_pattern": WHITESPACE, "lenient": !exact});
     format!("%json {schema}")
 }
@@ -63,22 +69,12 @@ fn relax(schema: &mut Map<String, Value>) {
     schema.retain(keep);
 }
 
-/// Calls `change` on the schema and on every schema within it.
-fn visit(schema: &mut Value, change: &mut impl FnMut(&mut Map<String, Value>)) {
-    match schema {
-        Value::Array(schemas) => schemas.iter_mut().for_each(|schema| visit(schema, change)),
-        Value::Object(keywords) => {
-            change(keywords);
-            for (keyword, value) in keywords {
-                match (keyword.as_str(), value) {
-                    ("const" | "enum" | "default" | "examples", _) => {}
-                    ("properties" | "patternProperties" | "$defs" | "definitions", Value::Object(named)) => {
-                        named.values_mut().for_each(|schema| visit(schema, change));
-                    }
-                    (_, value) => visit(value, change),
-                }
-            }
+/// To JSON Schema, `5.0` is the integer 5.
+pub fn make_counts_whole(schema: &mut Map<String, Value>) {
+    for keyword in ["minItems", "maxItems", "minLength", "maxLength", "minProperties", "maxProperties"] {
+        let count = schema.get(keyword).filter(|count| count.is_f64()).and_then(Value::as_f64);
+        if let Some(count) = count.filter(|count| count.fract() == 0.0 && *count >= 0.0) {
+            schema[keyword] = (count as u64).into();
         }
-        _ => {}
     }
 }

@@ -7,8 +7,8 @@ use serde_json::Value;
 
 use crate::reserved::Reserved;
 
-/// Bytes of grammar. References are written out once for each argument, so a schema can grow a lot.
-const LARGEST: usize = 8 << 20;
+/// Bytes of grammar, with each repeat counted. References are written out for each argument, so a schema can grow a lot.
+const LARGEST: usize = 16 << 20;
 
 pub struct Lark<'r> {
     reserved: &'r Reserved,
@@ -16,11 +16,12 @@ pub struct Lark<'r> {
     /// The name of each body, so that none is written twice.
     names: HashMap<String, String>,
     count: usize,
+    repeated_bytes: usize,
 }
 
 impl<'r> Lark<'r> {
     pub fn new(reserved: &'r Reserved) -> Self {
-        Self { reserved, text: String::new(), names: HashMap::new(), count: 0 }
+        Self { reserved, text: String::new(), names: HashMap::new(), count: 0, repeated_bytes: 0 }
     }
 
     pub fn rule(&mut self, body: String) -> String {
@@ -65,7 +66,7 @@ impl<'r> Lark<'r> {
     }
 
     pub fn is_full(&self) -> bool {
-        self.text.len() > LARGEST
+        self.text.len() + self.repeated_bytes > LARGEST
     }
 
     pub fn finish(self, start: &str) -> String {
@@ -75,6 +76,7 @@ impl<'r> Lark<'r> {
     fn named(&mut self, prefix: &str, body: String) -> String {
         let key = format!("{prefix}{body}");
         if let Some(name) = self.names.get(&key) {
+            self.repeated_bytes += body.len();
             return name.clone();
         }
         self.count += 1;
@@ -107,4 +109,13 @@ pub fn regex(pattern: &str) -> String {
         escaped = next == '\\' && !escaped;
     }
     written + "/"
+}
+
+/// Any one of these tokens. None if there are none.
+pub fn tokens(ids: impl IntoIterator<Item = u32>) -> Option<String> {
+    let mut ids = Vec::from_iter(ids);
+    ids.sort_unstable();
+    let range = |run: &[u32]| Some(format!("{}-{}", run.first()?, run.last()?));
+    let ranges: Vec<_> = ids.chunk_by(|a, b| b - a <= 1).filter_map(range).collect();
+    (!ranges.is_empty()).then(|| format!("<[{}]>", ranges.join(",")))
 }

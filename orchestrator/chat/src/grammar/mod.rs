@@ -9,16 +9,20 @@ mod frame;
 mod gemma;
 mod json;
 mod lark;
+mod order;
+mod prose;
 mod tagged;
 mod text;
+mod tool;
 
 use self::calls::Form;
 use self::frame::Frame;
 use self::lark::{Lark, either};
+use self::prose::Prose;
 use crate::format::{Sign, Think};
 use crate::parser::Start;
 use crate::reserved::Reserved;
-use crate::{Conversation, Error, ResponseFormat, ToolChoice, ToolFormat, ToolSpec};
+use crate::{Conversation, Error, ResponseFormat, ToolChoice, ToolFormat, ToolSpec, schema};
 
 /// The little whitespace that models put between the parts of a turn.
 const GAP: &str = r"/[ \n]{0,2}/";
@@ -33,6 +37,36 @@ pub struct Turn<'a> {
     /// The template's source.
     pub source: &'a str,
     pub stop: &'a [&'a str],
+    pub detail: Detail,
+    pub must_answer: bool,
+}
+
+/// How much a grammar holds the tools that are not strict to. A worker that cannot follow one gets the next.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Detail {
+    #[default]
+    Full,
+    /// Their arguments' names and plain types.
+    Outline,
+    Names,
+    /// Nothing, unless the request demands a grammar.
+    Nothing,
+}
+
+impl Detail {
+    pub fn less(self) -> Option<Self> {
+        [Self::Outline, Self::Names, Self::Nothing].into_iter().find(|&next| next > self)
+    }
+}
+
+/// Whether the request asks for a grammar, which then leaves no other way to write a call.
+pub fn is_demanded(conversation: &Conversation) -> bool {
+    conversation.response_format.is_some()
+        || match conversation.tool_choice {
+            ToolChoice::Required | ToolChoice::Named(_) => true,
+            ToolChoice::Auto => conversation.tools.iter().any(|tool| tool.strict),
+            ToolChoice::None => false,
+        }
 }
 
 /// None if the request leaves the output free.
@@ -40,7 +74,9 @@ pub fn build(conversation: &Conversation, turn: &Turn) -> Result<Option<String>,
     let tools = callable(conversation)?;
     let forced = matches!(conversation.tool_choice, ToolChoice::Required | ToolChoice::Named(_));
     let format = conversation.response_format.filter(|_| !forced);
-    if !forced && format.is_none() && !tools.iter().any(|(_, tool)| tool.strict) {
+    let demanded = is_demanded(conversation);
+    let wanted = conversation.options.constrain_tool_calls != Some(false) && turn.detail != Detail::Nothing;
+    if !(demanded || wanted && conversation.knows_tools()) {
         return Ok(None);
     }
     if turn.start == Start::InAnswer && (forced || format.is_some()) {
@@ -54,26 +90,33 @@ pub fn build(conversation: &Conversation, turn: &Turn) -> Result<Option<String>,
     let mut lark = Lark::new(turn.reserved);
     let many = conversation.options.parallel_tool_calls != Some(false)
         && !matches!(conversation.tool_choice, ToolChoice::Named(_));
-    let calls = if tools.is_empty() { Vec::new() } else { calls::forms(&mut lark, turn, &tools, many)? };
-    let text = (!forced && format.is_none()).then(|| free_text(&mut lark, turn, &calls));
+    let calls =
+        if tools.is_empty() { Vec::new() } else { calls::forms(&mut lark, turn, &tools, many, !demanded)? };
+    let prose = (!demanded).then(|| Prose::new(&mut lark, turn, &calls));
+    let text = match &prose {
+        Some(prose) => Some(prose.text.clone()),
+        None => (!forced && format.is_none()).then(|| free_text(&mut lark, turn, &calls)),
+    };
+    let earlier = prose.as_ref().map_or("", |prose| &prose.earlier);
 
     let mut endings = Vec::new();
     let frame = Frame::of(&lark, turn);
     let in_messages = !turn.format.dialect().think.is_block;
     let in_final_message = in_messages && turn.start == Start::InAnswer;
     for form in calls.iter().filter(|_| !in_final_message) {
-        let lead = match &text {
-            _ if in_messages => None,
-            Some(text) if !form.bare => Some(text.as_str()),
-            _ => Some(GAP),
+        let (earlier, lead) = match &text {
+            _ if in_messages => ("", None),
+            Some(text) if !form.bare => (earlier, Some(text.as_str())),
+            _ => ("", Some(GAP)),
         };
-        endings.push(format!("{} {}", lark.after(lead, &form.opener), form.rest));
+        endings.push(format!("{earlier} {} {}", lark.after(lead, &form.opener), form.rest));
     }
     let json = format.map(|format| response(&mut lark, format)).transpose()?;
-    endings.extend(json.iter().chain(&text).map(|answer| format!("{} {answer}", frame.before_answer)));
+    let answers = json.iter().chain(&text).chain(prose.iter().flat_map(|prose| &prose.quotation));
+    endings.extend(answers.map(|answer| format!("{} {earlier} {answer}", frame.before_answer)));
     if let Some(closer) = frame.after_answer {
         endings.extend(json.iter().map(|json| format!("{json} {}", lark.literal(closer))));
-        endings.extend(text.iter().map(|text| lark.after(Some(text), closer)));
+        endings.extend(text.iter().map(|text| format!("{earlier} {}", lark.after(Some(text), closer))));
     }
     let ending = lark.rule(either(endings));
 
@@ -122,10 +165,14 @@ fn response(lark: &mut Lark, format: &ResponseFormat) -> Result<String, Error> {
             "the schema in `response_format` must be a JSON object",
         ));
     }
+    schema::check_size(schema).map_err(|why| {
+        Error::invalid("response_format", format!("the schema in `response_format` has {why}"))
+            .hint("simplify it")
+    })?;
     Ok(lark.rule(json::rule(schema, true)))
 }
 
-/// An answer in words, which must not contain anything that the parser would take for markup.
+/// An answer in words beside strict tools, which must not contain anything that the parser would take for markup.
 fn free_text(lark: &mut Lark, turn: &Turn, calls: &[Form]) -> String {
     let dialect = turn.format.dialect();
     let marked =

@@ -74,6 +74,10 @@ impl Cursor {
         self.text.get(range).unwrap_or_default()
     }
 
+    pub fn has_at(&self, at: usize, marker: &str) -> bool {
+        self.text.get(at..).is_some_and(|rest| rest.starts_with(marker))
+    }
+
     /// The next character, or none at the end of the turn.
     pub fn peek(&self) -> Result<Option<char>, Stop> {
         match self.rest().chars().next() {

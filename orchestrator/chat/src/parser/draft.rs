@@ -1,10 +1,12 @@
 //! The call being read, and the steps that the formats' readers share.
 
 use std::mem;
+use std::ops::Range;
 use std::sync::Arc;
 
 use serde_json::Value;
 
+use super::string::Escapes;
 use super::{Channel, Cursor, Stop, Syntax, literal, typing};
 use crate::{Arguments, ToolCall, ToolSpec};
 
@@ -37,7 +39,11 @@ pub struct Draft {
     /// The argument whose value is being read, and where that value starts.
     pub key: String,
     pub value_from: usize,
+    /// Where the value's text starts, if attributes come first.
+    pub text_from: usize,
     pub value: Value,
+    /// The string that the last step ran out of text in, as far as it is certain, and how it is escaped.
+    pub partial: Option<(Range<usize>, Escapes)>,
     /// Brackets had to be added to `value`, so it is complete only if the call plainly ends here.
     pub unclosed: bool,
     /// The first thing that had to be repaired.
@@ -92,6 +98,36 @@ impl Draft {
         self.arguments.insert(key, value);
     }
 
+    /// Moves through a value that is written bare, from `start`, to the first of `tags`.
+    pub fn bare_text_until<'t>(
+        &mut self,
+        cursor: &mut Cursor,
+        start: usize,
+        tags: &[&'t str],
+    ) -> Result<Option<&'t str>, Stop> {
+        let found = cursor.until(tags);
+        self.partial = Some((start..cursor.at, Escapes::Bare));
+        found
+    }
+
+    /// A bare value, without the tags around it that the model wrote twice. An element within it keeps its own.
+    pub fn undouble<'t>(&mut self, mut text: &'t str, open: &str, closers: &[&str]) -> &'t str {
+        let length = text.len();
+        text = text.trim_start().strip_prefix(open).unwrap_or(text);
+        let mut rest = text;
+        for closer in closers.iter().rev() {
+            rest = rest.trim_end().strip_suffix(closer).unwrap_or(rest);
+        }
+        let opens = |closer: &&str| rest.contains(closer.replace("</", "<").trim_end_matches('>'));
+        if !closers.iter().any(opens) {
+            text = rest;
+        }
+        if text.len() < length {
+            self.repair("a tag is written twice");
+        }
+        text
+    }
+
     /// Reads JSON arguments, which a call that has none may leave out.
     pub fn json_arguments(&mut self, cursor: &mut Cursor, then: Read) -> Reading {
         cursor.space()?;
@@ -136,6 +172,8 @@ impl Draft {
         };
         self.set_name(name.as_ref().and_then(Value::as_str).unwrap_or_default());
         if self.name.is_none() {
+            // Arguments after a marker, with the name put somewhere else.
+            self.evident |= self.marked;
             return Err(nameless());
         }
         let keys = ["arguments", "parameters", "args", "input"];
@@ -169,7 +207,8 @@ impl Draft {
         if let Some(next) = next {
             // A quote that was not escaped ends a string early, and leaves the rest of it here.
             let prose = next.is_alphabetic() || next == '<' || (between.contains('\n') && next != '"');
-            if self.unclosed || !prose {
+            // Markup where the arguments should have been is no sign that there are none.
+            if self.unclosed || !prose || self.value.is_null() && next == '<' {
                 return Err(Stop::broken(
                     "unexpected text follows the arguments; escape quotes inside strings",
                 ));

@@ -21,6 +21,8 @@ pub struct Literal {
     syntax: Syntax,
     open: Vec<Open>,
     expect: Expect,
+    /// The call had its name before this began, so this is not an envelope with a name in it.
+    pub is_arguments: bool,
 }
 
 enum Open {
@@ -51,7 +53,22 @@ pub fn parse(text: &str) -> Option<(Value, bool)> {
 
 impl Literal {
     pub fn new(syntax: Syntax) -> Self {
-        Self { syntax, open: Vec::new(), expect: Expect::Value }
+        Self { syntax, open: Vec::new(), expect: Expect::Value, is_arguments: false }
+    }
+
+    /// The arguments that are complete, and the key of the one being read if that is not a list or an object.
+    pub fn progress<'a>(&'a self, draft: &'a Draft) -> Option<(&'a Map<String, Value>, Option<&'a str>)> {
+        let (members, key, inner) = match self.open.as_slice() {
+            inner if self.syntax == Syntax::Python => (&draft.arguments, &draft.key, inner),
+            [Open::Object(members, key), inner @ ..] if self.is_arguments => (members, key, inner),
+            [Open::Object(_, envelope), Open::Object(members, key), inner @ ..]
+                if envelope == "arguments" || envelope == "parameters" =>
+            {
+                (members, key, inner)
+            }
+            _ => return None,
+        };
+        Some((members, (inner.is_empty() && self.expect == Expect::Value).then_some(key)))
     }
 
     /// Leaves the value in the draft.

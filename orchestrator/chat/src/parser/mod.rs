@@ -6,11 +6,13 @@
 mod cursor;
 mod draft;
 mod literal;
+mod progress;
 mod prose;
 mod scanner;
 mod sections;
 mod string;
 pub(crate) mod typing;
+mod unmarked;
 
 use std::mem;
 
@@ -21,8 +23,9 @@ pub(crate) use prose::Channel;
 use scanner::{Held, Scanner};
 use sections::{Piece, Sections};
 pub(crate) use string::GEMMA_QUOTE;
+use unmarked::Unmarked;
 
-use crate::{ToolCall, ToolFormat, ToolSpec};
+use crate::{Arguments, ToolCall, ToolFormat, ToolSpec};
 
 /// Parses one turn. The input has reserved tokens spelled out, and no end token.
 pub struct Parser {
@@ -32,6 +35,7 @@ pub struct Parser {
     answer: Scanner,
     /// Calls that ended the think block. They count only if no answer follows.
     held: Held,
+    unmarked: Option<Unmarked>,
 }
 
 #[derive(Clone, Debug)]
@@ -49,6 +53,11 @@ pub struct ParserConfig {
 pub enum Parsed {
     Text(String),
     Reasoning(String),
+    /// More of the next call's arguments, as JSON text. It is whole only just before its `Call`, which may never come.
+    Arguments {
+        name: String,
+        text: String,
+    },
     /// A complete call, perhaps to a tool that nobody declared.
     Call(ToolCall),
     /// Meant as a call, but past repair. `problem` is worded for the model.
@@ -98,6 +107,7 @@ impl Parser {
     }
 
     pub(crate) fn starting(mut start: Start, rules: Rules) -> Self {
+        let is_begun = start == Start::InAnswer;
         let mut answer = Scanner::of_answer(rules.clone());
         if start == Start::AfterReasoning {
             answer.follow_markup();
@@ -111,14 +121,26 @@ impl Parser {
             thought: Scanner::of_thought(rules.clone()),
             answer,
             held: Held::default(),
+            unmarked: (rules.heal && rules.calls == Calls::Read && !is_begun).then(Unmarked::default),
             rules,
         }
+    }
+
+    /// Whether to give [`Parsed::Arguments`]. A call that arrives in one piece has none.
+    #[must_use]
+    pub fn streaming_arguments(mut self, streams: bool) -> Self {
+        self.answer.streams = streams && matches!(self.rules.calls, Calls::Read | Calls::Enforced);
+        self
     }
 
     /// Takes the next piece of output and returns whatever it settles.
     pub fn push(&mut self, text: &str) -> Vec<Parsed> {
         let pieces = self.sections.push(text);
-        self.route(pieces)
+        let out = self.route(pieces);
+        match &mut self.unmarked {
+            Some(unmarked) => unmarked.filter(out, &self.rules),
+            None => out,
+        }
     }
 
     /// Ends the turn. If it was `cut_off`, an unfinished call is dropped, never completed.
@@ -129,6 +151,10 @@ impl Parser {
         let last = self.answer.finish(cut_off, &mut out);
         for held in [mem::take(&mut self.held), last] {
             out.extend(if cut_off { held.as_prose } else { held.as_calls });
+        }
+        if let Some(mut unmarked) = self.unmarked.take() {
+            out = unmarked.filter(out, &self.rules);
+            unmarked.finish(cut_off, &self.rules, &mut out);
         }
         out
     }
@@ -170,6 +196,15 @@ impl Parser {
     /// How many bytes the parser has examined. It grows linearly with the input, however that is chunked.
     pub fn work(&self) -> usize {
         self.sections.work() + self.thought.work() + self.answer.work()
+    }
+}
+
+/// The arguments of a call in a client's history. Refusing damaged ones would refuse the rest of that conversation.
+pub fn past_arguments(text: &str) -> Arguments {
+    match serde_json::from_str(text).ok().or_else(|| Some(literal::parse(text)?.0)) {
+        Some(serde_json::Value::Object(arguments)) => arguments,
+        _ if matches!(text.trim(), "" | "null") => Arguments::new(),
+        _ => Arguments::from_iter([("invalid_json".into(), text.into())]),
     }
 }
 

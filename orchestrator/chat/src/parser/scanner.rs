@@ -3,6 +3,7 @@
 use std::mem;
 
 use super::literal::Literal;
+use super::progress::Progress;
 use super::prose::Prose;
 use super::{Calls, Channel, Cursor, Draft, Parsed, Read, Rules, Step, Stop};
 use crate::format::{Dialect, Opener, Sign};
@@ -27,6 +28,8 @@ pub struct Scanner {
     after_markup: bool,
     /// Calls in a doubtful place, and where their text began. They count only if they end the turn.
     doubtful: Option<(usize, Vec<Parsed>)>,
+    pub streams: bool,
+    progress: Progress,
 }
 
 /// The doubtful calls that a section ended with, read both ways.
@@ -56,7 +59,7 @@ impl Scanner {
         let openers = dialect.openers.iter().filter(wanted).map(|opener| opener.marker);
         Self {
             dialect,
-            markers: openers.chain(dialect.closers.iter().copied()).collect(),
+            markers: openers.chain(dialect.closers.iter().chain(rules.format.strays()).copied()).collect(),
             in_thought: false,
             cursor: Cursor::default(),
             state: State::Prose,
@@ -67,6 +70,8 @@ impl Scanner {
             from: 0,
             after_markup: false,
             doubtful: None,
+            streams: false,
+            progress: Progress::default(),
             rules,
         }
     }
@@ -135,6 +140,7 @@ impl Scanner {
 
     fn drain(&mut self, out: &mut Vec<Parsed>) {
         loop {
+            self.draft.partial = None;
             let step = match &mut self.state {
                 State::Prose => self.find_opener(out),
                 State::Reading(read) => read(&mut self.cursor, &mut self.draft),
@@ -148,7 +154,11 @@ impl Scanner {
             };
             self.state = match step {
                 Ok(step) => self.take(step, out),
-                Err(Stop::More) => return self.cursor.rewind(),
+                Err(Stop::More) => {
+                    self.stream_arguments(out);
+                    return self.cursor.rewind();
+                }
+                Err(Stop::NotACall) if self.ends_on_opening() => State::Skipping("it is unfinished".into()),
                 Err(Stop::Broken(problem)) if self.was_meant_as_call() => State::Skipping(problem),
                 Err(Stop::Broken(_) | Stop::NotACall) => {
                     self.write(self.from, out);
@@ -156,6 +166,25 @@ impl Scanner {
                 }
             };
             self.cursor.commit();
+        }
+    }
+
+    fn stream_arguments(&mut self, out: &mut Vec<Parsed>) {
+        let is_certain = (self.draft.marked || self.draft.evident) && self.doubtful.is_none();
+        if !self.streams || !is_certain || self.in_doubtful_place() {
+            return;
+        }
+        let draft = &self.draft;
+        let read = match &self.state {
+            State::Value(literal, _) => literal.progress(draft),
+            State::Reading(_) if draft.partial.is_some() => {
+                Some((&draft.arguments, Some(draft.key.as_str())))
+            }
+            _ => None,
+        };
+        if let Some(((members, key), name)) = read.zip(draft.name.as_ref()) {
+            let text = self.progress.advance(members, key, draft, &self.cursor, self.rules.heal);
+            out.extend((!text.is_empty()).then(|| Parsed::Arguments { name: name.clone(), text }));
         }
     }
 
@@ -168,11 +197,14 @@ impl Scanner {
             let marker = found?.ok_or(Stop::More)?;
             self.from = self.cursor.at;
             self.cursor.at += marker.len();
+            let is_stray = self.rules.format.strays().contains(&marker);
             match self.dialect.openers.iter().find(|opener| opener.marker == marker) {
                 Some(opener) if self.may_open(opener) => {
                     self.draft = Draft::new(self.rules.tools.clone(), opener.sign != Sign::Bare);
+                    self.progress = Progress::default();
                     return Ok(Step::Then(opener.read));
                 }
+                _ if is_stray && !self.prose().is_quoting() => {}
                 None if self.after_markup => {}
                 _ => self.write(self.from, out),
             }
@@ -189,7 +221,10 @@ impl Scanner {
             Sign::Structure if !think.is_block => true,
             // A late think block, unless the answer is only talking about one.
             Sign::Structure if opener.marker == think.close => self.channel == Channel::Reasoning,
-            Sign::Structure => self.prose().starts_sentence() && !self.prose().is_quoting(),
+            Sign::Structure => {
+                let is_no_word = self.rules.format.strays().contains(&opener.marker);
+                (is_no_word || self.prose().starts_sentence()) && !self.prose().is_quoting()
+            }
             Sign::Call => think.is_block || self.channel == Channel::Text,
         }
     }
@@ -197,7 +232,11 @@ impl Scanner {
     fn take(&mut self, step: Step, out: &mut Vec<Parsed>) -> State {
         let next = match step {
             Step::Then(read) => return State::Reading(read),
-            Step::Value(syntax, then) => return State::Value(Literal::new(syntax), then),
+            Step::Value(syntax, then) => {
+                let mut literal = Literal::new(syntax);
+                literal.is_arguments = self.draft.marked && self.draft.name.is_some();
+                return State::Value(literal, then);
+            }
             Step::Enter(channel) => {
                 self.release(out);
                 self.enter(channel);
@@ -232,7 +271,12 @@ impl Scanner {
         }
         let call = match self.draft.finish(self.rules.heal) {
             Ok(call) if unknown_and_bare && call.arguments.is_empty() => return false,
-            Ok(call) => Parsed::Call(call),
+            Ok(call) => {
+                let progress = Some(mem::take(&mut self.progress)).filter(|progress| progress.begun);
+                let rest = progress.map(|progress| progress.finish(&call.arguments));
+                out.extend(rest.map(|text| Parsed::Arguments { name: call.name.clone(), text }));
+                Parsed::Call(call)
+            }
             Err(_) if doubtful_place || unknown_and_bare => return false,
             Err((name, problem)) => self.broken(Some(name), problem),
         };
@@ -254,11 +298,20 @@ impl Scanner {
     fn was_meant_as_call(&mut self) -> bool {
         let ran_out = matches!((&self.state, self.cursor.at_end()), (State::Value(..), Ok(true)));
         let evident = if self.draft.marked {
-            self.draft.name.is_some() || self.after_markup || self.prose().starts_sentence()
+            self.draft.name.is_some()
+                || self.draft.evident
+                || self.after_markup
+                || self.prose().starts_sentence()
         } else {
             self.draft.tool().is_some() && (self.draft.evident || ran_out)
         };
         evident && !self.in_doubtful_place()
+    }
+
+    /// Whether the turn ends just after a marker and a tool's name.
+    fn ends_on_opening(&mut self) -> bool {
+        let is_named = self.draft.marked && self.draft.tool().is_some();
+        is_named && matches!(self.cursor.at_end(), Ok(true)) && !self.in_doubtful_place()
     }
 
     fn skip(&mut self, problem: String, out: &mut Vec<Parsed>) -> Result<Step, Stop> {

@@ -7,17 +7,30 @@ use super::{Cursor, Draft, Stop, Syntax};
 /// Gemma's string delimiter. Nothing is escaped between two of them.
 pub const GEMMA_QUOTE: &str = "<|\"|>";
 
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Escapes {
+    Json,
+    Python,
+    None,
+    /// None, and no quotes either: only the schema makes it a string.
+    Bare,
+}
+
 /// Reads the string that starts here, if one does. A string is never completed: its end cannot be guessed.
 pub fn read(cursor: &mut Cursor, draft: &mut Draft, syntax: Syntax) -> Result<Option<String>, Stop> {
     let raw = syntax == Syntax::Python && cursor.sees_any(&["r\"", "r'"])?.is_some();
     cursor.at += usize::from(raw);
     let Some(quote) = cursor.eat_any(&[GEMMA_QUOTE, "\"\"\"", "'''", "\"", "'"])? else { return Ok(None) };
     let start = cursor.at;
+    let python = syntax == Syntax::Python || quote != "\"";
     let closed = match quote {
-        GEMMA_QUOTE => cursor.until(&[quote])?.is_some(),
-        _ => cursor.until_unescaped(quote)?,
+        GEMMA_QUOTE => cursor.until(&[quote]).map(|found| found.is_some()),
+        _ => cursor.until_unescaped(quote),
     };
-    if !closed {
+    let escaped = if python { Escapes::Python } else { Escapes::Json };
+    let escapes = if raw || quote == GEMMA_QUOTE { Escapes::None } else { escaped };
+    draft.partial = closed.is_err().then_some((start..cursor.at, escapes));
+    if !closed? {
         return Err(Stop::broken("the call ends inside a string"));
     }
     let body = start..cursor.at;
@@ -26,14 +39,36 @@ pub fn read(cursor: &mut Cursor, draft: &mut Draft, syntax: Syntax) -> Result<Op
     if syntax == Syntax::Json && quote != "\"" {
         draft.repair("a string is not in double quotes");
     }
-    if raw || quote == GEMMA_QUOTE {
+    if escapes == Escapes::None {
         return Ok(Some(body.into()));
     }
-    let python = syntax == Syntax::Python || quote != "\"";
     if !python && body.contains(|c| c < ' ') {
         draft.repair("a string holds a raw line break or tab");
     }
     Ok(Some(unescape(body, python, draft)))
+}
+
+/// Decodes as much of an unfinished string as later text cannot change. Also gives the bytes that this took.
+pub fn unescape_start(body: &str, escapes: Escapes) -> (String, usize) {
+    /// A surrogate pair.
+    const LONGEST_ESCAPE: usize = 12;
+    if matches!(escapes, Escapes::None | Escapes::Bare) {
+        // A last line break may belong to the closing tag.
+        let text = body.strip_suffix('\n').unwrap_or(body);
+        let text = text.strip_suffix('\r').unwrap_or(text);
+        return (text.into(), text.len());
+    }
+    let (bytes, mut end) = (body.as_bytes(), 0);
+    while let Some(rest @ [_, ..]) = bytes.get(end..) {
+        end += match rest {
+            [b'\\', b'n' | b't' | b'"' | b'\\', ..] => 2,
+            [b'\\', ..] if rest.len() < LONGEST_ESCAPE => break,
+            [b'\\', b'u', b'd' | b'D', b'8'..=b'9' | b'a'..=b'b' | b'A'..=b'B', _, _, b'\\', b'u', ..] => 8,
+            _ => 1,
+        };
+    }
+    let text = body.get(..end).unwrap_or_default();
+    (unescape(text, escapes == Escapes::Python, &mut Draft::default()), text.len())
 }
 
 fn unescape(body: &str, python: bool, draft: &mut Draft) -> String {

@@ -22,7 +22,7 @@ pub fn messages(messages: &[Message], shapes: &Shapes) -> Value {
             text => text.as_str().into(),
         };
         let mut value = json!({"role": message.role, "content": content});
-        if !message.reasoning.is_empty() {
+        if !message.reasoning.is_empty() || shapes.always_reasoning && message.role == Role::Assistant {
             // Templates disagree on the name.
             for field in ["reasoning_content", "thinking", "reasoning"] {
                 value[field] = message.reasoning.as_str().into();

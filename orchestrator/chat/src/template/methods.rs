@@ -29,7 +29,7 @@ pub fn call(state: &mut State, value: &Value, method: &str, arguments: &[Value])
             state.consume_fuel(value.len().unwrap_or(0) as u64)?;
             value.try_iter()?.position(|item| item == *wanted).ok_or_else(missing)?.into()
         }
-        // Templates cannot change lists or mappings, so the copy may be the original.
+        // Templates cannot change these, so the copy may be the original.
         (None, "copy") if matches!(value.kind(), ValueKind::Seq | ValueKind::Map) => value.clone(),
         _ => return minijinja_contrib::pycompat::unknown_method_callback(state, value, method, arguments),
     })

@@ -2,6 +2,7 @@
 
 mod context;
 mod jinja;
+mod lists;
 mod methods;
 #[cfg(test)]
 mod parity;
@@ -9,6 +10,8 @@ mod probe;
 mod reasoning;
 mod reshape;
 mod shield;
+mod simpler;
+mod stand_in;
 mod tools;
 mod weight;
 
@@ -21,7 +24,7 @@ use self::jinja::{Failure, Jinja};
 use self::probe::Shapes;
 use self::shield::Shield;
 use crate::format::Think;
-use crate::grammar::{self, Turn};
+use crate::grammar::{self, Detail, Turn};
 use crate::parser::{Calls, Rules, Start};
 use crate::reserved::Reserved;
 use crate::{
@@ -36,8 +39,7 @@ pub struct Template {
     reserved: Reserved,
     /// What every rendering starts from.
     variables: Map<String, Value>,
-    /// None if the model is not known to call tools.
-    format: Option<ToolFormat>,
+    format: ToolFormat,
     warnings: Vec<String>,
 }
 
@@ -61,6 +63,20 @@ pub struct Conversation<'a> {
     pub tool_choice: &'a ToolChoice,
     pub response_format: Option<&'a ResponseFormat>,
     pub options: &'a Options,
+    pub detail: Detail,
+    /// The loop has withdrawn the tools, and wants words.
+    pub must_answer: bool,
+}
+
+impl Conversation<'_> {
+    /// A model that has seen tools or calls may try one, even when it has none.
+    pub(crate) fn knows_tools(&self) -> bool {
+        !self.tools.is_empty() || self.has_rounds()
+    }
+
+    fn has_rounds(&self) -> bool {
+        self.messages.iter().any(|message| !message.tool_calls.is_empty())
+    }
 }
 
 /// All that one turn needs.
@@ -113,21 +129,27 @@ impl Template {
             templates.remove("default").or_else(|| templates.remove("tool_use")).ok_or_else(|| {
                 Error::new(ErrorKind::LoadFailed, "the model has no chat template").hint(OTHER_TEMPLATE)
             })?;
-        let default = Variant::new(default, &variables)?;
+        let mut default = Variant::new(default, &variables)?;
         let mut warnings = Vec::new();
-        let tool_use = templates.remove("tool_use").and_then(|source| {
+        let mut tool_use = templates.remove("tool_use").and_then(|source| {
             let unused = |error: &Error| warnings.push(format!("`tool_use` is ignored: {}", error.message));
             Variant::new(source, &variables).inspect_err(unused).ok()
         });
         let shapes = &tool_use.as_ref().unwrap_or(&default).shapes;
         let format = tool_format.or(shapes.format);
-        if format.is_none() {
-            warnings.push(format!("{}; {}", why_no_tools(shapes), remedy_for_no_tools()));
-        } else if !shapes.lists_tools {
-            warnings.push(
-                "the chat template does not list tools, so they are described in the system prompt".into(),
-            );
+        if format.is_none() || !shapes.lists_tools {
+            let lack = if shapes.lists_tools {
+                "has tools in no format that Drover reads"
+            } else {
+                "does not list tools"
+            };
+            warnings.push(format!("the chat template {lack}, so they are described in the system prompt"));
         }
+        if format.is_none() {
+            tool_use = None;
+            (default.shapes.lists_tools, default.shapes.calls) = (false, false);
+        }
+        let format = format.unwrap_or(ToolFormat::JsonList);
         Ok(Self { default, tool_use, reserved: Reserved::new(reserved)?, variables, format, warnings })
     }
 
@@ -136,43 +158,51 @@ impl Template {
         &self.warnings
     }
 
-    /// Hermes for a model that has no format of its own, which matters only when a call is forced.
     pub fn format(&self) -> ToolFormat {
-        self.format.unwrap_or(ToolFormat::Hermes)
-    }
-
-    pub fn takes_tools(&self) -> bool {
-        self.format.is_some()
+        self.format
     }
 
     pub fn reasons(&self) -> bool {
-        reasoning::markers(&self.default.source, self.format()).is_some()
+        reasoning::markers(&self.default.source, self.format).is_some()
     }
 
     pub fn prepare(&self, conversation: &Conversation) -> Result<Prepared, Error> {
-        let Conversation { messages, tool_choice, options, .. } = *conversation;
-        let has_rounds = messages.iter().any(|message| !message.tool_calls.is_empty());
-        let tools = self.offered_tools(conversation, has_rounds)?;
+        let Conversation { tool_choice, options, detail, must_answer, .. } = *conversation;
+        // A stand-in is there to teach calls, so a plain chat is better off without it.
+        let is_plain = self.format == ToolFormat::JsonList
+            && *tool_choice == ToolChoice::None
+            && !conversation.has_rounds();
+        let tools = if is_plain { &[] } else { conversation.tools };
+        let conversation = &Conversation { tools, ..*conversation };
         let variant = self.tool_use.as_ref().filter(|_| !tools.is_empty()).unwrap_or(&self.default);
-        let format = self.format();
+        let format = self.format;
         let think = reasoning::markers(&variant.source, format);
 
         let mut shield = Shield::new(&self.reserved);
-        let (text, start) =
-            self.prompt(variant, &Conversation { tools, ..*conversation }, think, &mut shield)?;
+        let (text, start) = self.prompt(variant, conversation, think, &mut shield).or_else(|error| {
+            let tools = &simpler::tools(tools, variant, &self.variables).ok_or(error)?;
+            self.prompt(variant, &Conversation { tools, ..*conversation }, think, &mut shield)
+        })?;
         let (text, literals, images) = shield.restore(text);
 
         let known = |marker: &&str| self.reserved.find(marker).next().is_some_and(|(at, _)| at.start == 0);
         let stop: Vec<_> = format.dialect().stops.iter().copied().filter(known).collect();
-        let turn =
-            Turn { format, think, start, reserved: &self.reserved, source: &variant.source, stop: &stop };
+        let turn = Turn {
+            format,
+            think,
+            start,
+            reserved: &self.reserved,
+            source: &variant.source,
+            stop: &stop,
+            detail,
+            must_answer,
+        };
         let grammar = grammar::build(conversation, &turn)?;
         let callable = !conversation.tools.is_empty() && *tool_choice != ToolChoice::None;
-        let calls = match (callable, grammar.is_some()) {
+        let calls = match (callable, grammar::is_demanded(conversation)) {
             (true, true) => Calls::Enforced,
             (true, false) => Calls::Read,
-            // A model that has seen tools or calls may try one anyway.
-            (false, false) if has_rounds || !conversation.tools.is_empty() => Calls::Dropped,
+            (false, false) if conversation.knows_tools() => Calls::Dropped,
             (false, _) => Calls::AreText,
         };
         let heal = options.auto_heal_tool_calls.unwrap_or(true);
@@ -183,28 +213,9 @@ impl Template {
             grammar,
             span_limit: reasoning::limit(options, think.unwrap_or(Think::TAGS), start),
             stop: stop.into_iter().map(Into::into).collect(),
-            parser: Parser::starting(start, Rules { format, tools: conversation.tools.into(), heal, calls }),
+            parser: Parser::starting(start, Rules { format, tools: conversation.tools.into(), heal, calls })
+                .streaming_arguments(options.stream_tool_arguments == Some(true)),
         })
-    }
-
-    /// A model with no known format gets tools only when a grammar will force the call, and in the rounds after.
-    fn offered_tools<'c>(
-        &self,
-        conversation: &Conversation<'c>,
-        has_rounds: bool,
-    ) -> Result<&'c [ToolSpec], Error> {
-        match conversation.tool_choice {
-            _ if self.format.is_some() || conversation.tools.is_empty() || has_rounds => {
-                Ok(conversation.tools)
-            }
-            ToolChoice::Required | ToolChoice::Named(_) => Ok(conversation.tools),
-            ToolChoice::None => Ok(&[]),
-            ToolChoice::Auto => {
-                let why = why_no_tools(&self.tool_use.as_ref().unwrap_or(&self.default).shapes);
-                Err(Error::invalid("tools", format!("`tools` cannot be offered: {why}"))
-                    .hint(remedy_for_no_tools()))
-            }
-        }
     }
 
     /// The prompt, still shielded, and where it leaves the model.
@@ -219,7 +230,7 @@ impl Template {
         let offered: Vec<_> = conversation.tools.iter().map(|tool| shield.tool(tool)).collect();
         let mut messages = self.messages(shapes, conversation.messages, &offered, shield)?;
         let mut variables = self.variables.clone();
-        variables.extend(shield.fields(&reasoning::variables(options, variant, self.format())));
+        variables.extend(shield.fields(&reasoning::variables(options, variant, self.format)));
         for (name, value) in options.chat_template_kwargs.iter().flatten() {
             if ["messages", "tools", "add_generation_prompt"].contains(&name.as_str()) {
                 let field = format!("chat_template_kwargs.{name}");
@@ -270,12 +281,12 @@ impl Template {
         if messages.is_empty() {
             return Err(Error::invalid("messages", "`messages` is empty").hint("send at least one message"));
         }
-        messages = tools::pair(messages, self.format(), shield);
-        if !shapes.calls {
-            messages = tools::inline(messages, self.format());
-        }
+        messages = tools::pair(messages, self.format, shield);
         if !offered.is_empty() && !shapes.lists_tools {
-            tools::describe(&mut messages, offered, self.format());
+            stand_in::describe(&mut messages, offered, self.format, shapes);
+        }
+        if !shapes.calls {
+            messages = stand_in::inline(messages, self.format, shield);
         }
         Ok(reshape::reshape(messages, shapes))
     }
@@ -311,19 +322,4 @@ fn refusal(failure: &Failure, shield: &Shield) -> Error {
     let verb = if matches!(failure, Failure::Raised(_)) { "refused" } else { "failed on" };
     Error::invalid("messages", format!("the model's chat template {verb} these `messages`: {why}"))
         .hint("change the request, or set the model's `chat_template` in the config")
-}
-
-fn why_no_tools(shapes: &Shapes) -> &'static str {
-    if shapes.lists_tools || shapes.calls {
-        "the model's chat template cannot take tools in any format that Drover reads"
-    } else {
-        "the model's chat template cannot take tools"
-    }
-}
-
-fn remedy_for_no_tools() -> String {
-    let formats = ToolFormat::names();
-    format!(
-        "use a model that calls tools, or set this one's `chat_template` or `tool_format` ({formats}) in the config"
-    )
 }

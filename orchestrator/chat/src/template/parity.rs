@@ -97,6 +97,8 @@ fn prompts_equal_those_of_transformers_wherever_it_keeps_the_whole_conversation(
             };
             let Scenario { messages, tools, .. } = scenario;
             let conversation = Conversation {
+                detail: Default::default(),
+                must_answer: false,
                 messages,
                 tools,
                 tool_choice: &ToolChoice::Auto,

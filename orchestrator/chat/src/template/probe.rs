@@ -16,6 +16,8 @@ const TOOL: &str = "probe_tool";
 pub struct Shapes {
     /// Content must be a list of typed parts.
     pub content_parts: bool,
+    /// An assistant's message must have reasoning, even if that is empty.
+    pub always_reasoning: bool,
     pub system: bool,
     /// It writes the system prompt only if the last message is a user's.
     pub system_needs_last_user: bool,
@@ -36,6 +38,11 @@ pub struct Shapes {
     pub text_with_calls: bool,
     /// It writes that text after the results, and so ends the turn where the model should go on.
     pub misplaces_text: bool,
+    /// It leaves that text out: always, or only once the assistant has answered.
+    pub drops_text: bool,
+    pub drops_past_text: bool,
+    /// That text can be a message of its own, before the calls.
+    pub text_before_calls: bool,
     pub text_and_reasoning_with_calls: bool,
     pub parallel_calls: bool,
     pub user_after_tool: bool,
@@ -84,6 +91,8 @@ impl Probe<'_> {
     fn roles(&mut self, source: &str) {
         let said = |role, text: &str| Message::new(role, text);
         let (system, assistant) = (|text| said(Role::System, text), |text| said(Role::Assistant, text));
+        let chat = [user("@1"), assistant("@2"), user("@3")];
+        self.shapes.always_reasoning = self.render(&chat).is_err();
         self.shapes.system = self.shows(&[system("@1"), user("@2")], 2);
         // A lax template would print the role's name to a model that has never seen it.
         self.shapes.developer = (source.contains("'developer'") || source.contains("\"developer\""))
@@ -110,6 +119,7 @@ impl Probe<'_> {
     fn tools(&mut self, source: &str) {
         self.tools = vec![tool()];
         self.shapes.lists_tools = self.render(&[user("@1")]).is_ok_and(|text| text.contains(TOOL));
+        self.shapes.any_opening &= !self.shapes.system || self.shows(&[Message::new(Role::System, "@1")], 1);
         let round = self.round("", "", 1);
         for (string_arguments, null_content) in [(false, false), (false, true), (true, false), (true, true)] {
             (self.shapes.string_arguments, self.shapes.null_content) = (string_arguments, null_content);
@@ -129,6 +139,14 @@ impl Probe<'_> {
         let beside = self.render(&self.round("@text", "", 1)).unwrap_or_default();
         self.shapes.misplaces_text =
             beside.split_once("@3").is_some_and(|(_, after)| after.contains("@text"));
+        self.shapes.drops_text = !beside.contains("@text");
+        let later = vec![Message::new(Role::Assistant, "@4"), user("@5")];
+        let past = self.render(&[self.round("@text", "", 1), later.clone()].concat());
+        self.shapes.drops_past_text = past.is_ok_and(|text| !text.contains("@text"));
+        let mut apart = [round.clone(), later].concat();
+        apart.insert(1, Message::new(Role::Assistant, "@text"));
+        self.shapes.text_before_calls =
+            self.shows(&apart, 5) && self.render(&apart).is_ok_and(|text| text.contains("@text"));
         self.shapes.text_and_reasoning_with_calls = self.shows(&self.round("text", "reasoning", 1), 3);
         self.shapes.parallel_calls = self.shows_all(&self.round("", "", 2), 5);
         self.shapes.user_after_tool = self.shows(&[round.clone(), vec![user("@4")]].concat(), 4);

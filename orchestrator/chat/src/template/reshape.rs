@@ -1,6 +1,7 @@
 //! Rewrites a conversation into the shapes that its template can take.
 //!
-//! What becomes of a message never depends on later turns, so a growing conversation keeps its prefix.
+//! What becomes of a message never depends on later turns, so a growing conversation keeps its prefix,
+//! except where the template itself rewrites the past.
 
 use std::mem;
 
@@ -11,6 +12,8 @@ pub fn reshape(mut messages: Vec<Message>, shapes: &Shapes) -> Vec<Message> {
     if !shapes.empty_assistant {
         messages.retain(|message| !is_empty_turn(message));
     }
+    // Joining two turns can put text beside a call.
+    messages = keep_text_beside_calls(fit_roles(messages, shapes), shapes);
     if !shapes.text_and_reasoning_with_calls {
         for turn in
             messages.iter_mut().filter(|turn| !turn.tool_calls.is_empty() && !turn.reasoning.is_empty())
@@ -18,22 +21,21 @@ pub fn reshape(mut messages: Vec<Message>, shapes: &Shapes) -> Vec<Message> {
             append(&mut turn.reasoning, &mem::take(&mut turn.content));
         }
     }
-    if shapes.misplaces_text {
-        messages = messages.into_iter().flat_map(text_then_calls).collect();
-    }
     if !shapes.parallel_calls {
         messages = one_call_a_turn(messages);
     }
     let leading = messages.iter().take_while(|message| instructs(message)).count();
     let rest = messages.split_off(leading);
     let mut rest = fit_roles(place_instructions(rest, shapes), shapes);
-    if !shapes.any_opening && rest.first().is_none_or(|first| first.role != Role::User) {
+    // Some templates take the first message for the user's, and would lose its calls.
+    let opens_on_calls = rest.first().is_some_and(|first| !first.tool_calls.is_empty());
+    if opens_on_calls || !shapes.any_opening && rest.first().is_none_or(|first| first.role != Role::User) {
         rest.insert(0, Message::new(Role::User, ""));
     }
     let Some(mut opening) = messages.into_iter().reduce(merge) else { return rest };
     opening.role = instruction_role(&opening, shapes);
-    let ends_in_result = rest.last().is_some_and(|last| last.role == Role::Tool);
-    let has_system = shapes.system && !(shapes.system_needs_last_user && ends_in_result);
+    let ends_on_user = rest.last().is_some_and(|last| last.role == Role::User);
+    let has_system = shapes.system && (ends_on_user || !shapes.system_needs_last_user);
     match rest.first_mut() {
         Some(first) if !has_system && first.role == Role::User => {
             append(&mut opening.content, &first.content);
@@ -123,13 +125,31 @@ fn merge(mut first: Message, second: Message) -> Message {
     first
 }
 
-fn text_then_calls(mut message: Message) -> impl Iterator<Item = Message> {
-    let has_both = !message.content.is_empty() && !message.tool_calls.is_empty();
-    let calls = has_both.then(|| Message {
-        tool_calls: mem::take(&mut message.tool_calls),
-        ..Message::new(Role::Assistant, "")
-    });
-    [message].into_iter().chain(calls)
+/// Where a template would lose or move that text, it becomes a message of its own, or else joins the first result.
+fn keep_text_beside_calls(messages: Vec<Message>, shapes: &Shapes) -> Vec<Message> {
+    let last_answer = messages.iter().rposition(|it| it.role == Role::Assistant && it.tool_calls.is_empty());
+    let (mut kept, mut said) = (Vec::new(), String::new());
+    for (index, mut message) in messages.into_iter().enumerate() {
+        if !said.is_empty() {
+            message.content =
+                format!("(Before this, the assistant said: {})\n\n{}", mem::take(&mut said), message.content);
+        }
+        let is_lost = shapes.drops_text || shapes.drops_past_text && Some(index) < last_answer;
+        if !message.content.is_empty() && !message.tool_calls.is_empty() && (is_lost || shapes.misplaces_text)
+        {
+            if shapes.misplaces_text || shapes.text_before_calls && shapes.repeated_roles {
+                let tool_calls = mem::take(&mut message.tool_calls);
+                kept.push(mem::replace(
+                    &mut message,
+                    Message { tool_calls, ..Message::new(Role::Assistant, "") },
+                ));
+            } else {
+                said = mem::take(&mut message.content);
+            }
+        }
+        kept.push(message);
+    }
+    kept
 }
 
 /// Turns parallel calls into a series of calls, each followed by its result.

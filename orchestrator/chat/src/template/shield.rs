@@ -44,6 +44,10 @@ impl<'r> Shield<'r> {
         shielded + text.get(done..).unwrap_or_default()
     }
 
+    pub fn has_placeholder(&self, shielded: &str) -> bool {
+        shielded.contains(&self.secret)
+    }
+
     fn hide(&mut self, part: Part) -> String {
         self.hidden.push(part);
         format!("{}{:0INDEX_DIGITS$}", self.secret, self.hidden.len() - 1)
@@ -85,6 +89,7 @@ impl<'r> Shield<'r> {
             tool_calls: calls.collect(),
             reasoning: self.text(&message.reasoning),
             tool_call_id: message.tool_call_id.clone(),
+            is_error: message.is_error,
             ..Message::new(message.role, self.content(message))
         }
     }

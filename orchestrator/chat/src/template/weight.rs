@@ -8,8 +8,10 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use minijinja::machinery::{Instruction, Instructions};
-use minijinja::value::{DynObject, Enumerator, Object, ObjectRepr, Value};
+use minijinja::value::{DynObject, Enumerator, Kwargs, Object, ObjectRepr, Tuple, Value};
 use minijinja::{Environment, Error, ErrorKind, State};
+
+use super::lists::List;
 
 const DEEPEST: usize = 160;
 /// For work that fuel counts too cheaply, such as comparing nested lists.
@@ -17,13 +19,14 @@ const LONGEST: Duration = Duration::from_secs(20);
 // No template can spell these names.
 const IS_OBJECT: &str = "<object>";
 const WEIGH: &str = "<weigh>";
+const KEYWORDS: &str = "<keywords>";
 const STORE: &str = "<store>";
 /// Tells the engine not to cache a filter's lookup.
 const UNCACHED: u8 = u8::MAX;
 
 #[derive(Clone, Copy, Debug)]
-struct Weight {
-    bytes: usize,
+pub struct Weight {
+    pub bytes: usize,
     depth: usize,
 }
 
@@ -52,6 +55,9 @@ pub fn meter<'s>(program: &Instructions<'s>) -> Instructions<'s> {
         | CallFunction(..) | CallMethod(..) | CallObject(_)) => {
             vec![build, DupTop, is_object(), JumpIfFalse(next), filter(WEIGH)]
         }
+        // A list that is written out in the source is a constant, and so are keyword arguments that hold one.
+        LoadConst(value) if value.is_kwargs() => vec![LoadConst(value), filter(KEYWORDS)],
+        LoadConst(value) if value.as_object().is_some() => vec![LoadConst(value), filter(WEIGH)],
         step @ Iterate(_) => vec![LoadConst(().into()), is_object(), DiscardTop, step],
         other => vec![other],
     };
@@ -91,8 +97,13 @@ pub fn install(environment: &mut Environment, limit: usize) {
     environment.add_filter(WEIGH, move |state: &State, value: Value| {
         Scale { limit, state: Some(state) }.weigh(value)
     });
+    environment.add_filter(KEYWORDS, move |state: &State, named: Kwargs| {
+        let weigh = |key| Ok((key, Scale { limit, state: Some(state) }.weigh(named.get(key)?)?));
+        named.args().map(weigh).collect::<Result<Kwargs, Error>>().map(Value::from)
+    });
     environment.add_filter(STORE, move |state: &State, value: Value| {
-        Scale { limit, state: Some(state) }.visit(value, 1).map(|(value, _)| value)
+        let depth = usize::from(value.downcast_object_ref::<List>().is_none());
+        Scale { limit, state: Some(state) }.visit(value, depth).map(|(value, _)| value)
     });
 }
 
@@ -101,19 +112,18 @@ impl Scale<'_> {
         self.visit(value, 0).map(|(value, _)| value)
     }
 
-    fn visit(&self, value: Value, depth: usize) -> Result<(Value, Weight), Error> {
+    /// At a `depth` above zero the value is a member of another, so what could still change is copied.
+    pub fn visit(&self, value: Value, depth: usize) -> Result<(Value, Weight), Error> {
         let mut weight = Weight { bytes: 8 + value.as_str().map_or(0, str::len), depth: 0 };
         let Some(object) = value.as_object() else { return Ok((value, weight)) };
         if let Some(&Weighed(_, known)) = object.downcast_ref() {
             return Ok((value, known));
         }
-        // These change after they are weighed, so nothing may hold them.
-        let changes = ["::Namespace", "::Loop"].iter().any(|name| object.type_name().ends_with(name));
-        if changes && depth > 0 {
-            return Err(Error::new(
-                ErrorKind::InvalidOperation,
-                "a namespace or a loop cannot be stored in a value",
-            ));
+        if depth == 0 && object.downcast_ref::<List>().is_some() {
+            return Ok((value, weight));
+        }
+        if depth > 0 && object.type_name().ends_with("::Loop") {
+            return Err(Error::new(ErrorKind::InvalidOperation, "a loop cannot be stored in a value"));
         }
         let mut count = 0;
         let mut add = |member: Value| {
@@ -126,25 +136,37 @@ impl Scale<'_> {
                 Ok(member)
             }
         };
-        let container = match object.repr() {
+        let is_a = |name| object.type_name().ends_with(name);
+        let weighed = |container: Value, weight| match container.as_object() {
+            Some(object) => Value::from_object(Weighed(object.clone(), weight)),
+            None => container,
+        };
+        let value = match object.repr() {
             _ if depth > DEEPEST => return Err(ErrorKind::OutOfFuel.into()),
             ObjectRepr::Map => {
-                for (key, member) in object.try_iter_pairs().into_iter().flatten() {
-                    add(key)?;
-                    add(member)?;
-                }
-                (!changes && !object.type_name().ends_with("::Macro")).then(|| object.clone())
+                let pairs = object.try_iter_pairs().into_iter().flatten();
+                let pairs = pairs
+                    .map(|(key, member)| Ok((add(key)?, add(member)?)))
+                    .collect::<Result<Vec<_>, Error>>()?;
+                let is_live = is_a("::Macro") || depth == 0 && (is_a("::Namespace") || is_a("::Loop"));
+                if is_live { value } else { weighed(Value::from_pairs(pairs), weight) }
             }
             // A lazy sequence becomes a list, as it would otherwise hide a chain of others.
             ObjectRepr::Seq | ObjectRepr::Iterable => {
                 let items =
                     value.try_iter()?.checked().map(|item| add(item?)).collect::<Result<Vec<_>, Error>>()?;
-                (!value.is_tuple()).then(|| DynObject::new(Arc::new(items)))
+                match () {
+                    () if value.is_tuple() => Tuple::from(items).into(),
+                    () if depth == 0 && self.state.is_some() => {
+                        Value::from_object(List::new(items, weight.bytes, self.limit))
+                    }
+                    () => weighed(items.into(), weight),
+                }
             }
-            _ => None,
+            _ => value,
         };
         self.state.map_or(Ok(()), |state| state.consume_fuel(count / 2))?;
-        Ok((container.map_or(value, |container| Value::from_object(Weighed(container, weight))), weight))
+        Ok((value, weight))
     }
 }
 

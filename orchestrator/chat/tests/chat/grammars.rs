@@ -8,7 +8,7 @@ use crate::installed::{FAMILIES, continuation};
 use crate::support::{Ask, Turn, assistant, call, has_messages, pairs, round, user, weather};
 
 /// Each format, with its markers as tokens and as plain text, in a template that has not opened a think block.
-fn models() -> impl Iterator<Item = (ToolFormat, Model)> {
+pub fn models() -> impl Iterator<Item = (ToolFormat, Model)> {
     let names = [
         "qwen3",
         "qwen3_coder",
@@ -25,6 +25,7 @@ fn models() -> impl Iterator<Item = (ToolFormat, Model)> {
         "minimax_m3",
         "kimi_k3",
         "muse_spark",
+        "smollm2",
     ];
     let both = |(format, name)| {
         [true, false].map(|reserves| (format, Model::new(name, Some(format), reserves).past_reasoning()))
@@ -32,7 +33,7 @@ fn models() -> impl Iterator<Item = (ToolFormat, Model)> {
     ToolFormat::ALL.into_iter().zip(names).flat_map(both)
 }
 
-fn asking(choice: ToolChoice) -> Ask {
+pub fn asking(choice: ToolChoice) -> Ask {
     let mut ask = Ask { choice, ..Ask::with_tools([user("Go.")]) };
     ask.options.auto_heal_tool_calls = Some(false);
     ask
@@ -46,13 +47,13 @@ fn strict() -> Ask {
 
 fn in_json(schema: Value) -> Ask {
     Ask {
-        format: Some(ResponseFormat::JsonSchema { name: "answer".into(), schema }),
+        format: Some(ResponseFormat::JsonSchema { name: "answer".into(), schema, strict: false }),
         ..Ask::new([user("Go.")])
     }
 }
 
 /// The calls as the model writes them.
-fn written(format: ToolFormat, calls: &[ToolCall]) -> String {
+pub fn written(format: ToolFormat, calls: &[ToolCall]) -> String {
     let mut calls = calls.to_vec();
     if format == ToolFormat::Gemma4 {
         calls.iter_mut().for_each(|call| call.arguments.sort_keys());
@@ -65,7 +66,7 @@ fn written(format: ToolFormat, calls: &[ToolCall]) -> String {
     }
 }
 
-fn answer(format: ToolFormat, text: &str) -> String {
+pub fn answer(format: ToolFormat, text: &str) -> String {
     match format {
         ToolFormat::Harmony => format!("<|channel|>final<|message|>{text}"),
         ToolFormat::Muse => format!(" to=user<|message|>{text}"),
@@ -73,12 +74,12 @@ fn answer(format: ToolFormat, text: &str) -> String {
     }
 }
 
-fn assert_calls(model: &Model, ask: &Ask, output: &str, calls: &[ToolCall]) {
+pub fn assert_calls(model: &Model, ask: &Ask, output: &str, calls: &[ToolCall]) {
     assert!(model.admits(ask, output), "{} refuses {output:?}", model.name);
     assert_eq!(model.parse(ask, output).calls, pairs(calls), "{}", model.name);
 }
 
-fn assert_refuses(model: &Model, ask: &Ask, output: &str) {
+pub fn assert_refuses(model: &Model, ask: &Ask, output: &str) {
     assert!(!model.admits(ask, output), "{} admits {output:?}", model.name);
 }
 
@@ -150,7 +151,6 @@ fn several_calls_are_admitted_only_where_they_are_wanted() {
 fn a_strict_tool_leaves_the_model_free_to_answer_but_not_to_miscall() {
     let (ask, good, bad) = (strict(), [weather("Oslo")], [call("get_weather", json!({"days": 2}))]);
     for (format, model) in models() {
-        assert!(asking(ToolChoice::Auto).of(&model.template).unwrap().grammar.is_none());
         let text = "If a < b [sic], then {x} <tool is `é`.\n";
         assert!(model.admits(&ask, &answer(format, text)), "{}", model.name);
         assert_eq!(model.parse(&ask, &answer(format, text)).text, text);

@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 use crate::parsing::cases;
 use crate::support::{Turn, call, has_messages, pairs, parser, read, tools, weather};
 
-fn seeded(cases: u32) -> ProptestConfig {
+pub fn seeded(cases: u32) -> ProptestConfig {
     ProptestConfig {
         cases,
         rng_seed: RngSeed::Fixed(7),
@@ -19,7 +19,7 @@ fn seeded(cases: u32) -> ProptestConfig {
 }
 
 /// Cuts `text` into pieces of these many characters, over and over.
-fn chunks<'t>(text: &'t str, sizes: &'t [usize]) -> impl Iterator<Item = &'t str> {
+pub fn chunks<'t>(text: &'t str, sizes: &'t [usize]) -> impl Iterator<Item = &'t str> {
     let (mut sizes, mut left) = (sizes.iter().cycle(), 1);
     text.split_inclusive(move |_| {
         left -= 1;
@@ -32,7 +32,7 @@ fn chunks<'t>(text: &'t str, sizes: &'t [usize]) -> impl Iterator<Item = &'t str
 }
 
 /// A format, and a jumble of pieces of its real outputs and of arbitrary text.
-fn jumble() -> impl Strategy<Value = (ToolFormat, String)> {
+pub fn jumble() -> impl Strategy<Value = (ToolFormat, String)> {
     let of_format = |format| {
         let outputs: Vec<_> =
             cases().into_iter().filter(|case| case.family == format).map(|case| case.output).collect();
@@ -61,7 +61,7 @@ fn value() -> impl Strategy<Value = Value> {
     })
 }
 
-fn text() -> impl Strategy<Value = String> {
+pub fn text() -> impl Strategy<Value = String> {
     "[a-c0-9 \n\t\"'\\\\/<>{}\\[\\](),:=`é晴🌧\u{1}]{0,12}"
 }
 

@@ -1,6 +1,6 @@
 use drover_chat::{
-    Conversation, Error, Message, Options, Parsed, Parser, ParserConfig, Prepared, ResponseFormat, Role,
-    Template, TemplateSource, ToolCall, ToolChoice, ToolFormat, ToolSpec,
+    Conversation, Detail, Error, Message, Options, Parsed, Parser, ParserConfig, Prepared, ResponseFormat,
+    Role, Template, TemplateSource, ToolCall, ToolChoice, ToolFormat, ToolSpec,
 };
 use serde_json::{Value, json};
 
@@ -21,6 +21,8 @@ pub struct Ask {
     pub choice: ToolChoice,
     pub format: Option<ResponseFormat>,
     pub options: Options,
+    pub detail: Detail,
+    pub must_answer: bool,
 }
 
 impl Ask {
@@ -39,6 +41,8 @@ impl Ask {
             tool_choice: &self.choice,
             response_format: self.format.as_ref(),
             options: &self.options,
+            detail: self.detail,
+            must_answer: self.must_answer,
         })
     }
 }
@@ -73,6 +77,7 @@ pub fn read<'t>(parser: &mut Parser, chunks: impl IntoIterator<Item = &'t str>, 
         match part {
             Parsed::Text(text) => turn.text += &text,
             Parsed::Reasoning(text) => turn.reasoning += &text,
+            Parsed::Arguments { .. } => {}
             Parsed::Call(call) => turn.calls.push((call.name, call.arguments.into())),
             Parsed::Broken { name, raw, problem } => turn.broken.push((name, raw, problem)),
         }
@@ -126,4 +131,32 @@ pub fn round(text: &str, calls: &[ToolCall]) -> Vec<Message> {
 /// Whether a turn is a series of messages, each with a header.
 pub fn has_messages(format: ToolFormat) -> bool {
     matches!(format, ToolFormat::Harmony | ToolFormat::Muse)
+}
+
+/// Renders seeded conversations of every order, and looks for each of their words.
+pub fn assert_nothing_is_lost(name: &str, template: &Template) {
+    let mut random = fastrand::Rng::with_seed(7);
+    for _ in 0..40 {
+        let (mut messages, mut words) = (Vec::new(), Vec::new());
+        let mut word = || {
+            words.push(format!("word{}.", words.len()));
+            words[words.len() - 1].clone()
+        };
+        for at in 0..random.usize(2..7) {
+            messages.extend(match if at == 0 { random.usize(..2) } else { random.usize(..5) } {
+                0 => vec![system(&word())],
+                1 => vec![user(&word())],
+                2 => vec![assistant(&word())],
+                3 => round(&word(), &[weather(&word())]),
+                _ => round("", &[weather(&word()), weather(&word())]),
+            });
+        }
+        let roles: Vec<_> = messages.iter().map(|message| message.role).collect();
+        let text = Ask::with_tools(messages)
+            .of(template)
+            .unwrap_or_else(|error| panic!("{name}: {roles:?}: {error}"))
+            .text;
+        let lost: Vec<_> = words.iter().filter(|word| !text.contains(*word)).collect();
+        assert!(lost.is_empty(), "{name} loses {lost:?} of {roles:?}");
+    }
 }

@@ -1,14 +1,14 @@
 //! Every template that llama.cpp carries, which is too much to download for each run.
 
 use crate::installed::{PEER_FOLDER, markers};
-use crate::support::{Ask, pairs, parser, read, round, template, user, weather};
+use crate::support::{Ask, assert_nothing_is_lost, pairs, parser, read, round, template, user, weather};
 
 /// They speak or translate, or need variables that only their makers' servers give.
 const NOT_FOR_CHAT: [&str; 3] = ["-tts", "translategemma", "firefunction"];
 
 #[test]
 #[ignore = "needs llama.cpp's source: run `make test-templates`"]
-fn each_of_llama_cpps_templates_renders_and_reads_its_own_calls_or_says_that_it_cannot() {
+fn each_of_llama_cpps_templates_loses_nothing_and_reads_its_own_calls() {
     let files = std::fs::read_dir(PEER_FOLDER.as_ref().unwrap()).unwrap().map(|file| file.unwrap().path());
     let mut files: Vec<_> = files.filter(|file| file.extension().is_some_and(|it| it == "jinja")).collect();
     files.sort();
@@ -21,12 +21,7 @@ fn each_of_llama_cpps_templates_renders_and_reads_its_own_calls_or_says_that_it_
             continue;
         }
         let template = loaded.unwrap_or_else(|error| panic!("{name}: {error}"));
-        if let Err(error) = Ask::with_tools([user("Go.")]).of(&template) {
-            assert_eq!(error.field.as_deref(), Some("tools"), "{name}: {error}");
-            assert!(Ask::new([user("Go.")]).of(&template).unwrap().text.contains("Go."), "{name}");
-            println!("no tools      {name}");
-            continue;
-        }
+        assert_nothing_is_lost(name, &template);
         let calls = [weather("Oslo")];
         let whole =
             Ask::with_tools([vec![user("Go.")], round("", &calls)].concat()).of(&template).unwrap().text;

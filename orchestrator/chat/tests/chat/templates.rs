@@ -1,10 +1,12 @@
 //! Conversations that real clients send, through real templates.
 
-use drover_chat::{ErrorKind, Message, Role, Template, TemplateSource, ToolChoice, ToolFormat, ToolSpec};
+use drover_chat::{Message, Role, Template, TemplateSource, ToolChoice, ToolFormat, ToolSpec};
 use serde_json::json;
 
 use crate::installed::{FAMILIES, FOLDER, STAND_INS, continuation, markers, prompt, real, source};
-use crate::support::{Ask, Turn, assistant, call, pairs, read, round, system, template, user, weather};
+use crate::support::{
+    Ask, Turn, assert_nothing_is_lost, assistant, call, pairs, read, round, system, template, user, weather,
+};
 
 fn assert_in_order(name: &str, text: &str, words: &[&str]) {
     let found = words.iter().try_fold(text, |rest, word| Some(rest.split_once(word)?.1));
@@ -135,6 +137,48 @@ fn a_system_prompt_survives_a_tool_round_in_every_template() {
 }
 
 #[test]
+fn no_template_loses_anything_in_any_order_of_messages() {
+    for name in
+        ["mistral", "mistral_v2", "mistral_v3", "smollm2"].into_iter().chain(FAMILIES.map(|(name, _)| name))
+    {
+        assert_nothing_is_lost(name, &real(name));
+    }
+}
+
+#[test]
+fn a_schema_that_the_template_fails_on_is_shown_in_a_simpler_form() {
+    let level = json!({"type": "integer", "enum": [1, 2], "default": 1, "description": "How far."});
+    let mut ask = Ask::with_tools([user("Go.")]);
+    ask.tools.push(ToolSpec::new("zoom", "", json!({"type": "object", "properties": {"level": level}})));
+    let prepared = ask.of(&real("gptoss")).unwrap();
+    assert_in_order("gptoss", &prepared.text, &["zoom", "How far.", "[1, 2]", "level"]);
+    assert!(prepared.grammar.unwrap().contains("[1,2]"));
+}
+
+#[test]
+fn a_template_may_change_a_list_and_put_a_namespace_in_one() {
+    let cases = [
+        (
+            "{% set n = namespace(l=[]) %}{% for x in 'abc' %}{% set _ = n.l.append(x) %}{% endfor %}{{ n.l.pop(0) }}{{ n.l | join }}",
+            "abc",
+        ),
+        (
+            "{% set l = [1] %}{% for x in [2] %}{% set _ = l.extend([x, 4]) %}{% endfor %}{% set _ = l.insert(-1, 3) %}{{ l | tojson }}",
+            "[1, 2, 3, 4]",
+        ),
+        ("{% set n = namespace(a=1) %}{% set l = [n, {'b': n}] %}{{ l[0].a + l[1].b.a }}", "2"),
+        (
+            "{% set l = [] %}{% set _ = l.append(l) %}{% set c = l.copy() %}{% set _ = c.append(1) %}{{ l | tojson }}",
+            "[[]]",
+        ),
+    ];
+    for (body, expected) in cases {
+        let template = template(&format!("{body}{{{{ messages[0].content }}}}"), &[], None).unwrap();
+        assert_eq!(Ask::new([user(".")]).of(&template).unwrap().text, format!("{expected}."));
+    }
+}
+
+#[test]
 fn arguments_and_empty_content_take_the_shape_that_the_template_needs() {
     let ask = Ask::with_tools([vec![user("Go.")], round("", &[weather("Oslo")])].concat());
     assert_in_order("object", &prompt("qwen3_coder", &ask), &["<parameter=city>\nOslo\n</parameter>"]);
@@ -235,16 +279,45 @@ fn with_tool_choice_none_tools_are_shown_and_calls_vanish() {
 }
 
 #[test]
-fn a_template_that_cannot_take_tools_says_so() {
+fn a_template_without_tools_gets_a_stand_in_and_says_so() {
     for name in ["smollm2", "gemma3", "inkling"] {
         let template = real(name);
-        assert!(template.warnings()[0].contains("cannot take tools"), "{name}");
-        let error = Ask::with_tools([user("Go.")]).of(&template).unwrap_err();
-        assert_eq!((error.kind, error.field.as_deref()), (ErrorKind::InvalidRequest, Some("tools")));
-        assert!(error.hint.unwrap().contains("tool_format"));
-        assert!(Ask { choice: ToolChoice::None, ..Ask::with_tools([user("Go.")]) }.of(&template).is_ok());
+        assert!(template.warnings()[0].contains("described in the system prompt"), "{name}");
+        let calls = [weather("Oslo")];
+        let text =
+            Ask::with_tools([vec![user("Go.")], round("", &calls)].concat()).of(&template).unwrap().text;
+        assert_in_order(
+            name,
+            &text,
+            &["Get the forecast", "Go.", &ToolFormat::JsonList.write(&calls), "result 0"],
+        );
+        let plain = Ask { choice: ToolChoice::None, ..Ask::with_tools([user("Go.")]) };
+        assert_eq!(prompt(name, &plain), prompt(name, &Ask::new([user("Go.")])));
     }
     assert!(real("qwen3").warnings().is_empty());
+}
+
+#[test]
+fn the_stand_in_shows_only_examples_that_the_offered_tools_allow() {
+    let with = |tools| prompt("smollm2", &Ask { tools, ..Ask::new([user("Go.")]) });
+    let python = |argument: &str| ToolSpec {
+        name: "python".into(),
+        description: String::new(),
+        parameters: json!({"type": "object", "properties": {argument: {"type": "string"}}}),
+        strict: false,
+    };
+    let (code, other) = (with(vec![python("code")]), with(vec![python("script")]));
+    assert!(code.contains("print(391 / 17)") && !code.contains("read_file") && !code.contains("museum"));
+    assert!(other.contains("museum") && !other.contains("print(391 / 17)"));
+}
+
+#[test]
+fn a_result_in_the_users_turn_ends_on_a_short_request() {
+    let after = |request: &str| {
+        prompt("smollm2", &Ask::with_tools([vec![user(request)], round("", &[weather("Oslo")])].concat()))
+    };
+    assert!(after("Some background.\n\nIs it wet?").contains("result 0\n\nNow reply to my request: Is it wet?"));
+    assert!(after(&"long ".repeat(200)).contains("result 0\n\nNow reply to my request.<"));
 }
 
 #[test]

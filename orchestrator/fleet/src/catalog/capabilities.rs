@@ -18,12 +18,11 @@ pub(super) fn of(files: &ModelFiles, config: &ModelConfig) -> Vec<&'static str> 
             let (templates, tool_format) = (templates(files, config).unwrap_or_default(), config.tool_format);
             let template =
                 Template::new(TemplateSource { templates, tool_format, ..TemplateSource::default() }).ok();
-            let has = |test: fn(&Template) -> bool| template.as_ref().is_some_and(test);
             let all = [
                 ("completion", true),
                 ("chat", template.is_some()),
-                ("tools", has(Template::takes_tools)),
-                ("reasoning", has(Template::reasons)),
+                ("tools", template.is_some()),
+                ("reasoning", template.as_ref().is_some_and(Template::reasons)),
                 (
                     "vision",
                     config.projector_for(files).is_some() || files.has_tower && config.vision != Some(false),

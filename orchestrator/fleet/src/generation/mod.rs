@@ -67,6 +67,10 @@ impl Generation {
                 Err(Interruption::Refused(error)) => return Err(error),
                 Err(Interruption::Failed(status)) => status,
             };
+            let blames_grammar = status.message().starts_with(drover_proto::GRAMMAR_FAILURE);
+            if blames_grammar && job.loosen(&lease.worker, &self.turn, &self.entry.name).await {
+                continue;
+            }
             let died = Arc::clone(&lease.worker);
             let reason = self.tries.after_failure(lease, &self.entry.name, &status).await?;
             tracing::info!(model = self.entry.name, "resuming, because {reason}");
@@ -85,6 +89,10 @@ impl Generation {
         while let Some(response) = stream.message().await.map_err(Interruption::Failed)? {
             match response.kind {
                 Some(Kind::Refused(refused)) => {
+                    let blames_grammar = refused.kind() == wire::refused::Kind::Grammar;
+                    if blames_grammar && job.loosen(&lease.worker, &self.turn, &self.entry.name).await {
+                        return Box::pin(self.attempt(lease, job)).await;
+                    }
                     return Err(Interruption::Refused(request::refusal(refused, &self.turn)));
                 }
                 Some(Kind::Accepted(wire::Accepted { prompt_tokens })) if !self.started => {
@@ -92,6 +100,7 @@ impl Generation {
                     self.usage.prompt_tokens = prompt_tokens;
                     self.send(Delta::Started {
                         prompt_tokens,
+                        context: Some(lease.worker.handshake.context),
                         nudge_by_default: lease.worker.handshake.nudge_by_default,
                     });
                 }

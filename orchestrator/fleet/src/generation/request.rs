@@ -4,7 +4,7 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 use std::sync::Arc;
 
 use drover_agent::Turn;
-use drover_chat::{Conversation, Error, ErrorKind, Message, Parser};
+use drover_chat::{Conversation, Detail, Error, ErrorKind, Message, Parser};
 use drover_proto::worker::{self as wire, ByteRange, GenerateRequest, Prompt, Refused, refused};
 
 use super::images;
@@ -12,6 +12,8 @@ use crate::worker::Worker;
 
 /// For a model whose files recommend nothing.
 const TEMPERATURE: f32 = 0.8;
+/// With tools, a slip is a wrong act. A model that reasons keeps the usual one, since it loops at a low temperature.
+const TOOL_TEMPERATURE: f32 = 0.2;
 const TOP_K: u32 = 40;
 const TOP_P: f32 = 0.95;
 
@@ -20,17 +22,44 @@ pub(super) struct Job {
     pub request: GenerateRequest,
     /// A raw prompt has none.
     pub parser: Option<Parser>,
+    detail: Detail,
 }
 
 impl Job {
     pub async fn prepare(worker: &Arc<Worker>, turn: &Arc<Turn>, model: &str) -> Result<Self, Error> {
-        let (worker, turn, model) = (Arc::clone(worker), Arc::clone(turn), model.to_owned());
-        crate::blocking(move || Self::render(&worker, &turn, &model)).await?
+        Self::prepare_in(Detail::Full, worker, turn, model).await
     }
 
-    fn render(worker: &Worker, turn: &Turn, model: &str) -> Result<Self, Error> {
+    /// Takes a grammar that asks less of the tools that are not strict. False if there is none.
+    pub async fn loosen(&mut self, worker: &Arc<Worker>, turn: &Arc<Turn>, model: &str) -> bool {
+        while let Some(detail) = self.detail.less() {
+            self.detail = detail;
+            let Ok(looser) = Self::prepare_in(detail, worker, turn, model).await else { break };
+            if looser.request.grammar != self.request.grammar {
+                tracing::warn!(model, ?detail, "the tools' schemas cannot be enforced in full");
+                self.request.grammar = looser.request.grammar;
+                return true;
+            }
+        }
+        false
+    }
+
+    async fn prepare_in(
+        detail: Detail,
+        worker: &Arc<Worker>,
+        turn: &Arc<Turn>,
+        model: &str,
+    ) -> Result<Self, Error> {
+        let (worker, turn, model) = (Arc::clone(worker), Arc::clone(turn), model.to_owned());
+        crate::blocking(move || Self::render(&worker, &turn, &model, detail)).await?
+    }
+
+    fn render(worker: &Worker, turn: &Turn, model: &str, detail: Detail) -> Result<Self, Error> {
+        let acts =
+            !turn.tools.is_empty() && worker.template.as_ref().is_ok_and(|template| !template.reasons());
+        let temperature = if acts { TOOL_TEMPERATURE } else { TEMPERATURE };
         let mut request = GenerateRequest {
-            sampling: Some(sampling(turn, worker.handshake.sampling.unwrap_or_default())),
+            sampling: Some(sampling(turn, worker.handshake.sampling.unwrap_or_default(), temperature)),
             max_tokens: turn.options.max_tokens,
             stop: turn.options.stop.clone().unwrap_or_default(),
             logprobs: turn.logprobs,
@@ -40,7 +69,7 @@ impl Job {
         };
         if let Some(text) = turn.raw_prompt.clone() {
             request.prompt = Some(Prompt { text, add_start: true, ..Prompt::default() });
-            return Ok(Self { request, parser: None });
+            return Ok(Self { request, parser: None, detail });
         }
 
         let messages = images::for_model(&turn.messages, worker.handshake.vision, model)?;
@@ -50,6 +79,8 @@ impl Job {
             tool_choice: &turn.tool_choice,
             response_format: turn.response_format.as_ref(),
             options: &turn.options,
+            detail,
+            must_answer: turn.must_answer,
         })?;
         let literals = prepared
             .literals
@@ -66,14 +97,14 @@ impl Job {
             tokens: limit.tokens,
             force: limit.force,
         });
-        Ok(Self { request, parser: Some(prepared.parser) })
+        Ok(Self { request, parser: Some(prepared.parser), detail })
     }
 }
 
-fn sampling(turn: &Turn, model: wire::SamplingDefaults) -> wire::Sampling {
+fn sampling(turn: &Turn, model: wire::SamplingDefaults, temperature: f32) -> wire::Sampling {
     let options = &turn.options;
     wire::Sampling {
-        temperature: options.temperature.or(model.temperature).unwrap_or(TEMPERATURE),
+        temperature: options.temperature.or(model.temperature).unwrap_or(temperature),
         top_k: options.top_k.or(model.top_k).unwrap_or(TOP_K),
         top_p: options.top_p.or(model.top_p).unwrap_or(TOP_P),
         min_p: options.min_p.or(model.min_p).unwrap_or(0.0),

@@ -342,5 +342,5 @@ impl Generation {
 }
 
 fn grammar_failure(reason: String) -> String {
-    format!("the output grammar could not be followed; simplify the schema: {reason}")
+    format!("{}; simplify the schema: {reason}", drover_proto::GRAMMAR_FAILURE)
 }

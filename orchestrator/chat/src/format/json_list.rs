@@ -1,0 +1,30 @@
+//! `<tool_call>[{"name": "f", "arguments": {...}}]</tool_call>`: the stand-in for a template without tools. Public sets
+//! of calls, which general models are tuned on, write them as such a list.
+
+use serde_json::Value;
+
+use super::hermes::{self, CLOSE, OPEN};
+use super::{Dialect, Think, call, join, json_arguments, mistral};
+use crate::ToolCall;
+use crate::parser::{Cursor, Draft, Reading, Step};
+
+pub static DIALECT: Dialect = Dialect {
+    name: "json_list",
+    openers: &[call(OPEN, open)],
+    closers: &[CLOSE],
+    think: Think::TAGS,
+    stops: &[],
+    write,
+};
+
+fn open(cursor: &mut Cursor, draft: &mut Draft) -> Reading {
+    cursor.space()?;
+    if cursor.sees("[")? { Ok(Step::Then(mistral::list)) } else { hermes::drifted(cursor, draft) }
+}
+
+fn write(calls: &[ToolCall]) -> String {
+    let item = |call: &ToolCall| {
+        format!("{{\"name\": {}, \"arguments\": {}}}", Value::from(call.name.as_str()), json_arguments(call))
+    };
+    format!("{OPEN}[{}]{CLOSE}", join(calls, ", ", item))
+}
