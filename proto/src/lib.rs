@@ -14,3 +14,6 @@ pub mod v1 {
 pub mod worker {
     tonic::include_proto!("drover.worker.v1");
 }
+
+/// How a worker's error starts when a grammar fails part-way through an answer.
+pub const GRAMMAR_FAILURE: &str = "the output grammar could not be followed";

@@ -128,6 +128,7 @@ pub fn kind(event: &Event) -> &'static str {
         Event::ReasoningSignature(_) => "reasoning_signature",
         Event::Logprobs(_) => "logprobs",
         Event::ToolCall(_) => "tool_call",
+        Event::ToolArguments(_) => "tool_arguments",
         Event::ToolStart(_) => "tool_start",
         Event::ToolOutput(_) => "tool_output",
         Event::ToolEnd(_) => "tool_end",

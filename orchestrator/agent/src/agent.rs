@@ -6,6 +6,7 @@ use drover_chat::{Caller, Error, ErrorKind, Event, Request};
 use futures::stream::BoxStream;
 
 use crate::approvals::Approvals;
+use crate::folder_notes::FolderNotes;
 use crate::run::{Plan, Run};
 use crate::toolbox::Toolbox;
 use crate::{Model, ModelCard, ModelSource, Offer, Scope, ToolSource, output, text};
@@ -30,6 +31,7 @@ struct Shared {
     default_model: Option<String>,
     tools: Arc<dyn ToolSource>,
     approvals: Approvals,
+    folder_notes: FolderNotes,
 }
 
 impl Agent {
@@ -49,6 +51,7 @@ impl Agent {
             default_model,
             tools,
             approvals: approvals.with_rules(&approve)?,
+            folder_notes: FolderNotes::default(),
         })))
     }
 
@@ -95,8 +98,11 @@ impl Agent {
         request.validate()?;
         let model = self.find_model(&request.model).await?;
         request.options = request.options.or(model.defaults());
-        let tools = Toolbox::gather(&request, model.as_ref(), self.0.tools.as_ref()).await?;
+        let mut tools = Toolbox::gather(&request, model.as_ref(), self.0.tools.as_ref()).await?;
         tools.instruct(&mut request.messages);
+        if let Some(note) = tools.folder_note.take() {
+            self.0.folder_notes.add(&mut request, note);
+        }
         Ok(Plan { request, model, tools })
     }
 

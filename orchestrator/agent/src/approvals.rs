@@ -10,6 +10,7 @@ use parking_lot::Mutex;
 use tokio::sync::oneshot;
 use tokio::time::{Instant, timeout_at};
 
+use crate::Tool;
 use crate::run::Plan;
 
 /// No answer for this long denies the call.
@@ -54,7 +55,11 @@ impl Approvals {
         Ok(Self { always: compile(patterns)?, waiting: Arc::clone(&self.waiting) })
     }
 
-    pub(crate) fn needed(&self, tool: &str, options: &Options) -> bool {
+    pub(crate) fn needed(&self, tool: &dyn Tool, options: &Options) -> bool {
+        self.covers(&tool.spec().name, options) || options.confirm_changes == Some(true) && !tool.only_reads()
+    }
+
+    fn covers(&self, tool: &str, options: &Options) -> bool {
         options.confirm_tool_calls == Some(true) || self.always.is_match(tool)
     }
 
@@ -63,13 +68,14 @@ impl Approvals {
         if plan.max_calls() == 0 {
             return Ok(());
         }
-        let needed = |name: &&str| self.needed(name, &plan.request.options);
-        if let Some(name) = plan.tools.hosted.iter().map(String::as_str).find(needed) {
+        let options = &plan.request.options;
+        if let Some(name) = plan.tools.hosted.iter().find(|name| self.covers(name, options)) {
             let message =
                 format!("`{name}` needs approval, but it runs at the provider, which cannot wait for one");
             return Err(Error::invalid("enabled_tools", message).hint("leave it out of `enabled_tools`"));
         }
-        match plan.tools.server_names().find(needed) {
+        let needed = plan.tools.server().iter().find(|tool| self.needed(tool.as_ref(), options));
+        match needed.map(|tool| &tool.spec().name) {
             Some(name) if !plan.request.sees_approvals => {
                 let message = format!(
                     "`{name}` needs approval, but this request would not see the `approval_required` event"

@@ -7,12 +7,14 @@
 mod agent;
 mod approvals;
 mod execute;
+mod folder_notes;
 mod model;
 mod nudge;
 mod output;
 mod repeats;
 mod reply;
 mod run;
+mod streamed;
 mod text;
 mod tool;
 mod toolbox;

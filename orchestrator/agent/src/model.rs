@@ -62,6 +62,8 @@ pub struct Turn {
     pub hosted_tools: Vec<String>,
     /// `None` still shows the tools, which keeps the cached prefix, but yields no call.
     pub tool_choice: ToolChoice,
+    /// The loop has withdrawn the tools, and wants words.
+    pub must_answer: bool,
     pub response_format: Option<ResponseFormat>,
     pub logprobs: Option<u32>,
     pub logit_bias: Vec<(u32, f32)>,
@@ -79,12 +81,20 @@ pub struct Turn {
 pub enum Delta {
     Started {
         prompt_tokens: u32,
+        /// Unknown for a provider's model.
+        context: Option<u32>,
         nudge_by_default: bool,
     },
     Text(String),
     Reasoning(String),
     ReasoningSignature(String),
     Logprobs(Vec<TokenLogprobs>),
+    /// More of the next call's arguments, as JSON text, when the options ask for that. `id` may be empty.
+    Arguments {
+        id: String,
+        name: String,
+        text: String,
+    },
     /// A complete call. Its name and arguments are not yet checked.
     Call(ToolCall),
     /// The model tried to call a tool, but what it wrote could not be read or repaired.
@@ -115,6 +125,7 @@ impl From<Parsed> for Delta {
         match parsed {
             Parsed::Text(text) => Self::Text(text),
             Parsed::Reasoning(text) => Self::Reasoning(text),
+            Parsed::Arguments { name, text } => Self::Arguments { id: String::new(), name, text },
             Parsed::Call(call) => Self::Call(call),
             Parsed::Broken { name, raw, problem } => Self::BrokenCall { name, raw, problem },
         }

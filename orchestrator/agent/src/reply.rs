@@ -1,9 +1,13 @@
 //! Reads one turn of the model, passing on what can stream and keeping the calls for the loop.
 
+use std::collections::HashSet;
+
 use drover_chat::{Arguments, Error, ErrorKind, Event, FinishReason, Message, Role, ToolCall, Usage};
 use futures::StreamExt;
 
 use crate::output::Output;
+use crate::streamed::Streamed;
+use crate::toolbox::Toolbox;
 use crate::{Delta, DeltaStream, text};
 
 const MAX_NAME_CHARS: usize = 64;
@@ -23,12 +27,24 @@ pub(crate) struct Reply {
     pub(crate) usage: Usage,
     /// Where the text and the reasoning after the last hosted call begin.
     ending: (usize, usize),
+    streamed: Option<Streamed>,
+}
+
+/// What the loop allows one turn.
+pub(crate) struct Terms<'a> {
+    pub(crate) tools: &'a Toolbox,
+    /// Calls beyond these are dropped.
+    pub(crate) max_calls: u32,
+    pub(crate) used_ids: &'a HashSet<String>,
+    pub(crate) withhold_text: bool,
 }
 
 /// A call, or what the model meant for one.
 pub(crate) struct Attempt {
     pub(crate) call: ToolCall,
     pub(crate) broken: Option<Broken>,
+    /// The client has had it, because its arguments were streamed.
+    pub(crate) is_sent: bool,
 }
 
 pub(crate) struct Broken {
@@ -37,11 +53,10 @@ pub(crate) struct Broken {
 }
 
 impl Reply {
-    /// `deltas` is past its `Started`. Calls beyond `max_calls` are dropped.
+    /// `deltas` is past its `Started`.
     pub(crate) async fn read(
         mut deltas: DeltaStream,
-        max_calls: u32,
-        withhold_text: bool,
+        terms: Terms<'_>,
         output: &mut Output,
     ) -> Result<Self, Error> {
         let mut reply = Self {
@@ -53,23 +68,32 @@ impl Reply {
             reason: FinishReason::Stop,
             usage: Usage::default(),
             ending: (0, 0),
+            streamed: None,
         };
         while let Some(delta) = deltas.next().await {
             let delta = delta?;
             let is_end = matches!(delta, Delta::End { .. });
-            match reply.take(delta) {
-                Some(event @ (Event::Text(_) | Event::Logprobs(_))) if withhold_text => {
-                    reply.withheld.push(event)
+            let ends_call = is_end || matches!(delta, Delta::Call(_) | Delta::BrokenCall { .. });
+            let event = reply.take(delta, &terms);
+            let events = match (&mut reply.streamed, event) {
+                (Some(_), _) if ends_call => reply.end_streamed(is_end)?,
+                (Some(streamed), Some(event)) if !matches!(event, Event::ToolArguments { .. }) => {
+                    streamed.held.push(event);
+                    Vec::new()
                 }
-                Some(event @ Event::ToolEnd { .. }) => {
-                    reply.withheld.clear();
-                    output.end_passage();
-                    output.send(event).await;
-                }
-                Some(event) => output.send(event).await,
-                None => {
-                    reply.overran |=
-                        reply.attempts.len() > max_calls as usize && reply.attempts.pop().is_some()
+                (_, event) => Vec::from_iter(event),
+            };
+            reply.overran |=
+                reply.attempts.len() > terms.max_calls as usize && reply.attempts.pop().is_some();
+            for event in events {
+                match event {
+                    Event::Text(_) | Event::Logprobs(_) if terms.withhold_text => reply.withheld.push(event),
+                    Event::ToolEnd { .. } => {
+                        reply.withheld.clear();
+                        output.end_passage();
+                        output.send(event).await;
+                    }
+                    _ => output.send(event).await,
                 }
             }
             if is_end {
@@ -79,9 +103,44 @@ impl Reply {
         Err(cut_short())
     }
 
-    fn take(&mut self, delta: Delta) -> Option<Event> {
+    /// Gives the events that were waiting for the streamed call to end.
+    fn end_streamed(&mut self, turn_is_over: bool) -> Result<Vec<Event>, Error> {
+        let Some(streamed) = self.streamed.take() else { return Ok(Vec::new()) };
+        if turn_is_over && !matches!(self.reason, FinishReason::Stop | FinishReason::ToolCalls) {
+            // The finish must say that it was cut off, and most APIs report a stop string as a natural end.
+            if streamed.for_client && matches!(self.reason, FinishReason::StopSequence(_)) {
+                self.reason = FinishReason::Length;
+            }
+            return Ok(if streamed.for_client { Vec::new() } else { streamed.held });
+        }
+        let last = self.attempts.last_mut().filter(|attempt| !turn_is_over && attempt.broken.is_none());
+        let Some(attempt) = last.and_then(|attempt| streamed.claim(&mut attempt.call).then_some(attempt))
+        else {
+            return streamed.abandon().map(|()| streamed.held);
+        };
+        attempt.is_sent = streamed.for_client;
+        let whole = attempt.is_sent.then(|| Event::ToolCall(attempt.call.clone()));
+        Ok(whole.into_iter().chain(streamed.held).collect())
+    }
+
+    fn stream_arguments(&mut self, id: String, name: String, text: String, terms: &Terms) -> Option<Event> {
+        if self.streamed.is_none() {
+            let for_client = terms.tools.is_client(&name);
+            let is_known = for_client || terms.tools.server_names().any(|known| known == name);
+            if !is_known || self.attempts.len() >= terms.max_calls as usize {
+                return None;
+            }
+            let is_used = terms.used_ids.contains(&id) || self.attempts.iter().any(|it| it.call.id == id);
+            let id = if id.is_empty() || is_used { ToolCall::new("", Arguments::new()).id } else { id };
+            self.streamed = Some(Streamed::new(id, name, for_client));
+        }
+        self.streamed.as_mut().map(|streamed| streamed.extend(text))
+    }
+
+    fn take(&mut self, delta: Delta, terms: &Terms) -> Option<Event> {
         match delta {
             Delta::Started { .. } => None,
+            Delta::Arguments { id, name, text } => self.stream_arguments(id, name, text, terms),
             Delta::Text(text) => {
                 self.message.content.push_str(&text);
                 Some(Event::Text(text))
@@ -93,12 +152,12 @@ impl Reply {
             Delta::ReasoningSignature(signature) => Some(Event::ReasoningSignature(signature)),
             Delta::Logprobs(logprobs) => Some(Event::Logprobs(logprobs)),
             Delta::Call(call) => {
-                self.attempts.push(Attempt { call, broken: None });
+                self.attempts.push(Attempt { call, broken: None, is_sent: false });
                 None
             }
             Delta::BrokenCall { name, raw, problem } => {
                 let call = ToolCall::new(name.unwrap_or_default(), Arguments::new());
-                self.attempts.push(Attempt { call, broken: Some(Broken { raw, problem }) });
+                self.attempts.push(Attempt { call, broken: Some(Broken { raw, problem }), is_sent: false });
                 None
             }
             Delta::HostedStart(call) => {

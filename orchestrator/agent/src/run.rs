@@ -7,20 +7,25 @@ use std::ops::ControlFlow::{self, Break, Continue};
 use std::sync::Arc;
 use std::time::Duration;
 
-use drover_chat::{Error, ErrorKind, Event, Finish, FinishReason, Message, Request, Role, ToolChoice, Usage};
+use drover_chat::{
+    Error, ErrorKind, Event, Finish, FinishReason, Message, NUDGE, Request, Role, ToolChoice, Usage,
+};
 use futures::StreamExt;
 
 use crate::approvals::Approvals;
-use crate::nudge::{NUDGE, Nudges};
+use crate::nudge::Nudges;
 use crate::output::Output;
 use crate::repeats::Repeats;
-use crate::reply::{self, Reply};
+use crate::reply::{self, Reply, Terms};
 use crate::toolbox::Toolbox;
 use crate::transcript::{self, Transcript};
 use crate::{Delta, DeltaStream, Model, Turn};
 
 pub const DEFAULT_MAX_TOOL_CALLS: u32 = 25;
 pub const DEFAULT_TOOL_TIMEOUT: Duration = Duration::from_secs(300);
+
+/// Results are cut until a quarter of the room that the request left is free, or this many tokens.
+const AMPLE_ROOM: u32 = 8192;
 
 const ANSWER_NOW: &str = "No more tools can be called. Give your final answer now, from what you have.";
 const NO_ANSWER: &str = "[The model gave no answer once its tools were withdrawn.]";
@@ -84,6 +89,9 @@ impl<'a> Run<'a> {
     }
 
     pub(crate) async fn respond(mut self) -> Result<Finish, Error> {
+        if self.plan.request.prompt_only {
+            return self.read_prompt().await;
+        }
         let reason = loop {
             if let Break(reason) = self.round().await? {
                 break reason;
@@ -91,6 +99,18 @@ impl<'a> Run<'a> {
             self.output.end_passage();
         };
         Ok(Finish { reason, usage: self.usage, messages: self.transcript.into_appended() })
+    }
+
+    /// Asks for one token, which every model allows, and discards it.
+    async fn read_prompt(mut self) -> Result<Finish, Error> {
+        self.plan.request.options.max_tokens = Some(1);
+        let mut deltas = self.start_turn().await?;
+        loop {
+            if let Delta::End { usage, .. } = deltas.next().await.ok_or_else(reply::cut_short)?? {
+                let usage = Usage { completion_tokens: 0, reasoning_tokens: 0, ..usage };
+                return Ok(Finish { reason: FinishReason::Length, usage, messages: Vec::new() });
+            }
+        }
     }
 
     async fn round(&mut self) -> Result<Step, Error> {
@@ -102,10 +122,12 @@ impl<'a> Run<'a> {
             Err(error) => return self.make_room(error),
         };
         // A formatted answer must parse as a whole, so text that only leads up to a call is left out.
-        let withhold = self.plan.request.response_format.is_some()
+        let withhold_text = self.plan.request.response_format.is_some()
             && self.plan.tools.is_server_loop()
             && self.calls_left > 0;
-        let reply = Reply::read(deltas, self.calls_this_turn(), withhold, &mut self.output).await?;
+        let (tools, used_ids) = (&self.plan.tools, &self.call_ids);
+        let terms = Terms { tools, max_calls: self.calls_this_turn(), used_ids, withhold_text };
+        let reply = Reply::read(deltas, terms, &mut self.output).await?;
         self.usage += reply.usage;
         if reply.hosted_calls > 0 && self.calls_left > 0 {
             self.calls_left = self.calls_left.saturating_sub(reply.hosted_calls);
@@ -121,16 +143,24 @@ impl<'a> Run<'a> {
 
     async fn start_turn(&mut self) -> Result<DeltaStream, Error> {
         let mut deltas = self.plan.model.turn(self.next_turn());
-        let (prompt_tokens, nudge_by_default) = loop {
+        let (prompt_tokens, context, nudge_by_default) = loop {
             match deltas.next().await.ok_or_else(reply::cut_short)?? {
-                Delta::Started { prompt_tokens, nudge_by_default } => {
-                    break (prompt_tokens, nudge_by_default);
+                Delta::Started { prompt_tokens, context, nudge_by_default } => {
+                    break (prompt_tokens, context, nudge_by_default);
                 }
                 // Nothing had been generated, so the client has nothing to make sense of.
                 Delta::WorkerRestarted { .. } => {}
                 _ => return Err(Error::new(ErrorKind::Internal, "the model's turn began without its start")),
             }
         };
+        if let Some((given, context)) = self.first_prompt_tokens.zip(context) {
+            let wanted = (context.saturating_sub(given) / 4)
+                .min(AMPLE_ROOM)
+                .min(self.tokens_left().unwrap_or(u32::MAX));
+            if prompt_tokens.saturating_add(wanted) > context && self.transcript.can_shorten() {
+                return Err(Error::context_overflow(prompt_tokens, context));
+            }
+        }
         if self.first_prompt_tokens.is_none() {
             self.first_prompt_tokens = Some(prompt_tokens);
             self.nudges = Nudges::new(self.plan.nudges(nudge_by_default));
@@ -143,6 +173,7 @@ impl<'a> Run<'a> {
         let mut turn = self.plan.turn(self.transcript.messages().to_vec());
         turn.options.max_tokens = self.tokens_left();
         turn.max_calls = (self.calls_left > 0).then(|| self.calls_this_turn());
+        turn.must_answer = matches!(self.stage, Stage::Closing | Stage::Insisting);
         match self.stage {
             Stage::Opening => {}
             Stage::Working => turn.tool_choice = ToolChoice::Auto,
@@ -156,7 +187,7 @@ impl<'a> Run<'a> {
         turn
     }
 
-    /// When the loop's own messages overflow the context, cuts its results, or else ends at `length`.
+    /// When the loop's own messages leave no room for an answer, cuts its results, or else ends at `length`.
     fn make_room(&mut self, error: Error) -> Result<Step, Error> {
         let (ErrorKind::ContextOverflow { prompt_tokens, limit }, Some(given)) =
             (error.kind, self.first_prompt_tokens)
@@ -227,6 +258,7 @@ impl Plan {
             tools: self.tools.specs(),
             hosted_tools: self.tools.hosted.clone(),
             tool_choice: if forbidden { ToolChoice::None } else { request.tool_choice.clone() },
+            must_answer: false,
             response_format: request.response_format.clone(),
             logprobs: request.logprobs,
             logit_bias: request.logit_bias.clone(),

@@ -20,6 +20,26 @@ pub trait Tool: Send + Sync {
         false
     }
 
+    /// Whether a call can do nothing now. Only a request that names such a tool gets it.
+    fn is_idle(&self) -> bool {
+        false
+    }
+
+    /// Whether it leaves everything as it is, so that `confirm_changes` need not wait.
+    fn only_reads(&self) -> bool {
+        false
+    }
+
+    /// Whether a client's tool of the same name takes its place. Otherwise that is an error.
+    fn yields_to_client(&self) -> bool {
+        false
+    }
+
+    /// What a call would change, for the person who approves it.
+    async fn preview(&self, _arguments: Arguments) -> Option<String> {
+        None
+    }
+
     /// Dropping the future stops the call: that is how time-outs and cancellation arrive.
     async fn call(&self, arguments: Arguments, output: LiveOutput) -> ToolResult;
 }
@@ -36,6 +56,7 @@ pub struct Scope {
     pub caller: Caller,
     pub session_id: Option<String>,
     pub workdir: Option<String>,
+    pub read_only: bool,
     /// The only tools that the request wants, if it names them. A source need not wait for the others.
     pub enabled: Option<Vec<String>>,
 }
@@ -43,6 +64,8 @@ pub struct Scope {
 #[derive(Clone, Default)]
 pub struct Offer {
     pub tools: Vec<Arc<dyn Tool>>,
+    /// What the model should know of its work folder.
+    pub folder_note: Option<String>,
     /// The skills that the skill tools reach, for listings.
     pub skills: Vec<SkillCard>,
     /// What failed to load, each with its remedy.

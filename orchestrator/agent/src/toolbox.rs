@@ -14,6 +14,7 @@ pub(crate) struct Toolbox {
     client: Vec<ToolSpec>,
     server: Vec<Arc<dyn Tool>>,
     pub(crate) hosted: Vec<String>,
+    pub(crate) folder_note: Option<String>,
 }
 
 impl Toolbox {
@@ -22,7 +23,8 @@ impl Toolbox {
         model: &dyn Model,
         source: &dyn ToolSource,
     ) -> Result<Self, Error> {
-        let mut tools = Self { client: request.tools.clone(), server: Vec::new(), hosted: Vec::new() };
+        let mut tools =
+            Self { client: request.tools.clone(), server: Vec::new(), hosted: Vec::new(), folder_note: None };
         let names = request.options.enabled_tools.as_deref();
         let enabled = request.options.enable_tools.unwrap_or(names.is_some());
         if enabled && request.raw_prompt.is_none() {
@@ -30,9 +32,11 @@ impl Toolbox {
                 caller: request.caller.clone(),
                 session_id: request.session_id.clone(),
                 workdir: request.workdir.clone(),
+                read_only: request.options.read_only == Some(true),
                 enabled: request.options.enabled_tools.clone(),
             };
             let (offer, hosted) = (source.offer(&scope).await?, model.hosted_tools());
+            tools.folder_note.clone_from(&offer.folder_note);
             match names {
                 Some(names) => {
                     if tools.pick(names, offer, hosted).is_err() {
@@ -40,8 +44,12 @@ impl Toolbox {
                         tools.pick(names, source.offer(&Scope { enabled: None, ..scope }).await?, hosted)?;
                     }
                 }
-                None => tools.server = offer.tools,
+                None => tools.server = offer.tools.into_iter().filter(|tool| !tool.is_idle()).collect(),
             }
+            let client = &tools.client;
+            tools.server.retain(|tool| {
+                !tool.yields_to_client() || client.iter().all(|it| it.name != tool.spec().name)
+            });
         }
         tools.check(request)?;
         Ok(tools)
@@ -116,6 +124,10 @@ impl Toolbox {
         self.client.iter().any(|spec| spec.name == name)
     }
 
+    pub(crate) fn server(&self) -> &[Arc<dyn Tool>] {
+        &self.server
+    }
+
     pub(crate) fn server_names(&self) -> impl Iterator<Item = &str> {
         self.server.iter().map(|tool| tool.spec().name.as_str())
     }
@@ -144,7 +156,10 @@ impl Toolbox {
 
 fn schema_faults(spec: &ToolSpec, call: &ToolCall) -> Vec<String> {
     // A schema that cannot be compiled is not the model's fault: the tool judges for itself.
-    let Ok(validator) = jsonschema::options().offline().build(&spec.parameters) else { return Vec::new() };
+    let schema = drover_chat::schema::check_size(&spec.parameters).ok().map(|()| &spec.parameters);
+    let Some(Ok(validator)) = schema.map(|schema| jsonschema::options().offline().build(schema)) else {
+        return Vec::new();
+    };
     let arguments = Value::Object(call.arguments.clone());
     let describe = |fault: jsonschema::ValidationError| {
         let problem = text::cut(&fault.to_string(), MAX_FAULT_BYTES, "for length");

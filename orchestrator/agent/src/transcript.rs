@@ -48,17 +48,23 @@ impl Transcript {
     ///
     /// Returns whether there was anything left to cut. The client's own messages are never touched.
     pub(crate) fn shorten_results(&mut self, share: f64) -> bool {
-        let mut results: Vec<_> =
-            self.messages.iter_mut().skip(self.given).filter(|message| message.role == Role::Tool).collect();
-        let longest = results.iter().map(|result| result.content.len()).max().unwrap_or(0);
-        if longest <= 2 * MIN_RESULT_BYTES {
+        if !self.can_shorten() {
             return false;
         }
-        let limit = ((longest as f64 * share.min(0.5)) as usize).max(MIN_RESULT_BYTES);
-        for result in &mut results {
+        let limit = ((self.longest_result() as f64 * share.min(0.5)) as usize).max(MIN_RESULT_BYTES);
+        for result in self.messages.iter_mut().skip(self.given).filter(|message| message.role == Role::Tool) {
             result.content = text::cut(&result.content, limit, "to fit the model's context");
         }
         true
+    }
+
+    pub(crate) fn can_shorten(&self) -> bool {
+        self.longest_result() > 2 * MIN_RESULT_BYTES
+    }
+
+    fn longest_result(&self) -> usize {
+        let results = self.messages.iter().skip(self.given).filter(|message| message.role == Role::Tool);
+        results.map(|result| result.content.len()).max().unwrap_or(0)
     }
 
     pub(crate) fn into_appended(mut self) -> Vec<Message> {

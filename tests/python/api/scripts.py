@@ -16,6 +16,7 @@ def rule(heard: str, reply: str, **more: Any) -> Json:
 
 BIG_NUMBER = 2**63 + 1
 PATCH = "*** Begin Patch\n*** End Patch\n"
+LONG_TEXT = 'A "long" line, é 🐑\n' * 20
 SIX_TIMES_SEVEN = call("python", code="print(6 * 7)")
 # The file's lock is free again once the tool has been stopped.
 HOLD_A_LOCK = "import fcntl, time; f = open('lock', 'w'); fcntl.flock(f, fcntl.LOCK_EX); "
@@ -37,6 +38,11 @@ RULES = [
     rule("[write]", call("python", code="open('note', 'w').write('kept')")),
     rule("[read]", call("python", code="print(open('note').read())")),
     rule("[lock]", call("python", code=HOLD_A_LOCK)),
+    rule("[long call]", call("get_weather", city=LONG_TEXT) + "\n" + call("get_weather", city="Oslo")),
+    rule("[long patch]", call("apply_patch", input=LONG_TEXT)),
+    rule("[broken call]", call("get_weather", city=LONG_TEXT).replace('"}}', '" 7 "}}')),
+    rule("[invented]", call("get_wether", properties={"city": "Riga"})),
+    rule("[wide]", call("set", k599=1)),
     rule("[patch]", call("apply_patch", input=PATCH)),
     rule("[namespace]", call("mcp__notes__find", query="bees")),
     rule("[stall]", "I'll use the python tool to find out."),
@@ -63,6 +69,8 @@ SCRIPTS: dict[str, Json] = {
     "nudging": {"rules": RULES, "nudge_by_default": True},
     "short": {"rules": RULES, "context": 512},
     "slow": {"rules": RULES, "step_ms": 20, "record": "slow.jsonl"},
+    # Slow enough that a call arrives in many pieces.
+    "paced": {"rules": RULES, "step_ms": 1},
     "coder": {"rules": AGENT_RULES, "record": "coder.jsonl"},
     "seeing": {"rules": AGENT_RULES, "vision": True},
     "failing": {"rules": RULES, "faults": [{"action": "nan", "after": "Don"}]},

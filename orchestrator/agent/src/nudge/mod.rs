@@ -7,10 +7,6 @@ mod outline;
 
 pub use detect::announces_action;
 
-/// It asks for a call or an answer, and forces neither.
-pub(crate) const NUDGE: &str =
-    "You described a plan but made no tool call. Call a tool now, or give your final answer.";
-
 const MAX_IN_A_ROW: u32 = 3;
 const MAX_IN_A_RESPONSE: u32 = 6;
 

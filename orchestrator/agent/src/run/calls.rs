@@ -6,10 +6,10 @@ use std::time::Duration;
 use drover_chat::{Arguments, Event, FinishReason, Message, ToolCall};
 
 use super::{ANSWER_NOW, DEFAULT_TOOL_TIMEOUT, Run, Stage, Step};
-use crate::ToolResult;
 use crate::execute::execute;
 use crate::repeats::Progress;
 use crate::reply::{Attempt, Reply, legal_name};
+use crate::{Tool, ToolResult};
 
 /// How often a model may try again when the request has only the client's tools.
 const MAX_RETRIES: u32 = 2;
@@ -48,7 +48,7 @@ impl Run<'_> {
         let (theirs, ours): (Vec<_>, Vec<_>) = attempts.into_iter().partition(|a| self.is_for_client(a));
         let stuck = self.answer_calls(ours).await;
         if cut || !theirs.is_empty() {
-            for attempt in theirs {
+            for attempt in theirs.into_iter().filter(|attempt| !attempt.is_sent) {
                 self.output.send(Event::ToolCall(attempt.call)).await;
             }
             return Break(if cut { reply.reason } else { FinishReason::ToolCalls });
@@ -86,13 +86,13 @@ impl Run<'_> {
         stuck
     }
 
-    async fn answer_call(&mut self, Attempt { call, broken }: &Attempt) -> ToolResult {
+    async fn answer_call(&mut self, Attempt { call, broken, .. }: &Attempt) -> ToolResult {
         let mut tool = match broken {
             Some(broken) => Err(broken.explain()),
             None => self.plan.tools.resolve(call),
         };
-        if tool.is_ok()
-            && let Some(denial) = self.seek_approval(call).await
+        if let Ok(found) = &tool
+            && let Some(denial) = self.seek_approval(found.as_ref(), call).await
         {
             self.nudges.stop();
             tool = Err(denial.into());
@@ -108,8 +108,8 @@ impl Run<'_> {
     }
 
     /// What to tell the model when the call may not run.
-    async fn seek_approval(&mut self, call: &ToolCall) -> Option<&'static str> {
-        if !self.approvals.needed(&call.name, &self.plan.request.options) {
+    async fn seek_approval(&mut self, tool: &dyn Tool, call: &ToolCall) -> Option<&'static str> {
+        if !self.approvals.needed(tool, &self.plan.request.options) {
             return None;
         }
         let question = self.approvals.ask(&self.plan.request.caller);
@@ -118,6 +118,7 @@ impl Run<'_> {
             approval_id: question.id.clone(),
             tool_name: call.name.clone(),
             arguments: call.arguments.clone(),
+            preview: tool.preview(call.arguments.clone()).await,
         };
         self.output.send(event).await;
         match question.answer().await {
@@ -141,7 +142,7 @@ impl Run<'_> {
 
     /// Gives the client what the model wrote: an unknown tool as a call, an unreadable one as text.
     async fn hand_over(&mut self, Reply { mut message, .. }: Reply, attempts: Vec<Attempt>) -> Step {
-        for Attempt { call, broken } in attempts {
+        for Attempt { call, broken, .. } in attempts {
             if let Some(broken) = broken {
                 message.content.push_str(&broken.raw);
                 self.output.end_passage();

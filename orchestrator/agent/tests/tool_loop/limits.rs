@@ -83,6 +83,19 @@ async fn a_result_that_overflows_the_context_is_cut_with_a_note() {
 }
 
 #[tokio::test]
+async fn a_result_that_fits_but_leaves_no_room_to_answer_is_cut_too() {
+    let sized = |prompt_tokens, mut script: Script| {
+        script[0] = Ok(Delta::Started { prompt_tokens, context: Some(1100), nudge_by_default: false });
+        script
+    };
+    for (prompt_tokens, answer) in [(1080, "Roomy."), (800, "Cramped.")] {
+        let first = sized(100, turn([echo(&"x".repeat(4000))]));
+        let rig = Rig::new([first, sized(prompt_tokens, say("Cramped.")), sized(600, say("Roomy."))]);
+        assert_eq!(rig.run(ask(json!({}))).await[2..], [answer, "Stop"]);
+    }
+}
+
+#[tokio::test]
 async fn an_overflow_is_an_error_at_first_and_a_length_stop_later() {
     let overflow = vec![Err(Error::context_overflow(200, 150))];
     let rig = Rig::new([overflow.clone(), turn([echo("a")]), overflow]);

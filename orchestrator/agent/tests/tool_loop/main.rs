@@ -7,3 +7,4 @@ mod limits;
 mod nudge;
 mod requests;
 mod rig;
+mod streaming;

@@ -32,7 +32,7 @@ async fn the_three_states() {
             [(true, true), (false, true), (true, false)].into_iter().zip(expected)
         {
             let mut first = say(STALL);
-            first[0] = Ok(Delta::Started { prompt_tokens: 1, nudge_by_default: by_default });
+            first[0] = Ok(Delta::Started { prompt_tokens: 1, context: None, nudge_by_default: by_default });
             let request = ask_with_client_tool(json!({"nudge_tool_calls": state, "enable_tools": server}));
             assert_eq!(
                 nudges([first, say("Done.")], request).await,

@@ -101,3 +101,16 @@ async fn instructions_join_the_system_prompt_once_and_are_counted() {
     assert_eq!(rig.finish(request).await.messages.len(), 1);
     assert_eq!(rig.turn(0).messages[0].content, "Be brief.\n\nBe patient.");
 }
+
+#[tokio::test]
+async fn a_conversation_keeps_the_folder_note_that_it_began_with() {
+    let rig = Rig::new([turn([echo("a")]), say("Done."), say("Again."), say("Anew.")]);
+    let first = Request { workdir: Some("/project".into()), ..ask(json!({})) };
+    let mut later = first.clone();
+    later.messages.extend(rig.finish(first.clone()).await.messages);
+    later.messages.push(Message::new(Role::User, "More."));
+    rig.finish(later).await;
+    rig.finish(first).await;
+    let notes = [0, 1, 2, 3].map(|turn| rig.turn(turn).messages[1].content.clone());
+    assert_eq!(notes, ["0 lines\n\nGo.", "0 lines\n\nGo.", "0 lines\n\nGo.", "2 lines\n\nGo."]);
+}

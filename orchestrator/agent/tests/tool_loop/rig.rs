@@ -84,6 +84,7 @@ pub fn summary(event: &Result<Event, Error>) -> String {
         Ok(Event::Text(text)) => text.clone(),
         Ok(Event::Reasoning(text)) => format!("thought {text}"),
         Ok(Event::ToolCall(call)) => format!("call {}", call.name),
+        Ok(Event::ToolArguments { text, .. }) => format!("piece {text}"),
         Ok(Event::ToolStart(call)) => format!("start {}", call.name),
         Ok(Event::ToolOutput { text, .. }) => format!("output {text}"),
         Ok(Event::ToolEnd { result, is_error: false, .. }) => format!("end {result}"),
@@ -115,7 +116,7 @@ pub fn ask_with_client_tool(options: Value) -> Request {
 /// A turn of 100 prompt tokens and 10 generated ones, on a backend that nudges by default.
 pub fn ending(reason: FinishReason, deltas: impl IntoIterator<Item = Delta>) -> Script {
     let usage = Usage { prompt_tokens: 100, completion_tokens: 10, ..Usage::default() };
-    let started = Delta::Started { prompt_tokens: 100, nudge_by_default: true };
+    let started = Delta::Started { prompt_tokens: 100, context: None, nudge_by_default: true };
     [started].into_iter().chain(deltas).chain([Delta::End { reason, usage, opaque: None }]).map(Ok).collect()
 }
 
@@ -206,7 +207,8 @@ impl ToolSource for Tools {
         let wanted = |name: &&str| scope.enabled.as_ref().is_none_or(|names| names.iter().any(|n| n == name));
         let tools =
             ["echo", "clock", "hang", "flood", "crash"].into_iter().filter(wanted).map(tool).collect();
-        Ok(Offer { tools, ..Offer::default() })
+        let folder_note = scope.workdir.as_ref().map(|_| format!("{} lines", self.0.lock().len()));
+        Ok(Offer { tools, folder_note, ..Offer::default() })
     }
 }
 

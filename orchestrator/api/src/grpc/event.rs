@@ -14,6 +14,9 @@ pub(super) fn write(event: Event) -> v1::ChatEvent {
         Event::Logprobs(tokens) => {
             Wire::Logprobs(v1::Logprobs { tokens: tokens.into_iter().map(token).collect() })
         }
+        Event::ToolArguments { tool_call_id, tool_name, text, .. } => {
+            Wire::ToolArguments(v1::ToolArguments { tool_call_id, tool_name, text })
+        }
         Event::ToolCall(call) => Wire::ToolCall(tool_call(call)),
         Event::ToolStart(call) => Wire::ToolStart(v1::ToolStart {
             tool_call_id: call.id,
@@ -24,9 +27,15 @@ pub(super) fn write(event: Event) -> v1::ChatEvent {
         Event::ToolEnd { tool_call_id, result, is_error } => {
             Wire::ToolEnd(v1::ToolEnd { tool_call_id, result, is_error })
         }
-        Event::ApprovalRequired { tool_call_id, approval_id, tool_name, arguments } => {
-            let arguments = text(arguments);
-            Wire::ApprovalRequired(v1::ApprovalRequired { tool_call_id, approval_id, tool_name, arguments })
+        Event::ApprovalRequired { tool_call_id, approval_id, tool_name, arguments, preview } => {
+            let (arguments, preview) = (text(arguments), preview.unwrap_or_default());
+            Wire::ApprovalRequired(v1::ApprovalRequired {
+                tool_call_id,
+                approval_id,
+                tool_name,
+                arguments,
+                preview,
+            })
         }
         Event::Nudge { attempt } => Wire::Nudge(v1::Nudge { attempt }),
         Event::WorkerRestarted { reason } => Wire::WorkerRestarted(v1::WorkerRestarted { reason }),

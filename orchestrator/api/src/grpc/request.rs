@@ -31,6 +31,11 @@ pub(super) fn read(wire: v1::ChatRequest) -> Result<Request, Error> {
         max_tool_calls_per_message: wire.max_tool_calls_per_message,
         tool_call_timeout: wire.tool_call_timeout,
         confirm_tool_calls: wire.confirm_tool_calls,
+        confirm_changes: wire.confirm_changes,
+        read_only: wire.read_only,
+        constrain_tool_calls: wire.constrain_tool_calls,
+        stream_tool_arguments: wire.stream_tool_arguments,
+        thinking: None,
     };
     Ok(Request {
         model: wire.model,
@@ -86,9 +91,8 @@ fn part(path: &str, wire: v1::Part) -> Result<Part, Error> {
     }
 }
 
-fn tool_call(path: &str, wire: v1::ToolCall) -> Result<ToolCall, Error> {
-    let arguments = object(&format!("{path}.arguments"), &wire.arguments)?.unwrap_or_default();
-    Ok(ToolCall { id: wire.id, name: wire.name, arguments })
+fn tool_call(_: &str, wire: v1::ToolCall) -> Result<ToolCall, Error> {
+    Ok(ToolCall { id: wire.id, name: wire.name, arguments: drover_chat::past_arguments(&wire.arguments) })
 }
 
 fn tool(path: &str, wire: v1::Tool) -> Result<ToolSpec, Error> {
@@ -109,7 +113,7 @@ fn response_format(wire: v1::ResponseFormat) -> Result<Option<ResponseFormat>, E
         ("json_object", None) => Ok(Some(ResponseFormat::JsonObject)),
         ("" | "json_schema", Some(schema)) => {
             let name = if wire.name.is_empty() { "response".into() } else { wire.name };
-            Ok(Some(ResponseFormat::JsonSchema { name, schema: schema.into() }))
+            Ok(Some(ResponseFormat::JsonSchema { name, schema: schema.into(), strict: wire.strict }))
         }
         ("json_schema", None) => Err(invalid(SCHEMA, "is required")),
         ("text" | "json_object", Some(_)) => Err(invalid(SCHEMA, r#"needs the type "json_schema""#)),

@@ -23,6 +23,7 @@ const REFUSED: &[(&str, &str)] = &[
 /// A request with the model, sampling and tool loop set. The dialect fills in the rest.
 pub(super) fn common(body: &Object) -> Result<Request, Error> {
     body.refuse(REFUSED)?;
+    let streams_arguments = body.optional("stream_tool_arguments")?;
     let options = Options {
         temperature: body.optional("temperature")?,
         top_k: top_k(body)?,
@@ -45,6 +46,12 @@ pub(super) fn common(body: &Object) -> Result<Request, Error> {
         max_tool_calls_per_message: body.optional("max_tool_calls_per_message")?,
         tool_call_timeout: body.optional("tool_call_timeout")?,
         confirm_tool_calls: body.optional("confirm_tool_calls")?,
+        confirm_changes: body.optional("confirm_changes")?,
+        read_only: body.optional("read_only")?,
+        constrain_tool_calls: body.optional("constrain_tool_calls")?,
+        // A whole reply has nobody to stream to, and so keeps its repairs and retries.
+        stream_tool_arguments: if body.or_default("stream")? { streams_arguments } else { Some(false) },
+        thinking: None,
     };
     Ok(Request {
         model: body.or_default("model")?,
@@ -103,10 +110,9 @@ pub(super) struct CallArguments(pub Arguments);
 
 impl FromField<'_> for CallArguments {
     fn from_field(field: Field) -> Result<Self, Error> {
-        match field.value.as_str().map(str::trim) {
+        match field.value.as_str() {
             None => field.parse().map(Self),
-            Some("" | "null") => Ok(Self::default()),
-            Some(text) => serde_json::from_str(text).map(Self).map_err(|_| field.expected("a JSON object")),
+            Some(text) => Ok(Self(drover_chat::past_arguments(text))),
         }
     }
 }

@@ -14,15 +14,18 @@ pub(super) fn tool_event(event: &Event) -> Option<Value> {
         Event::ToolStart(call) => json!({
             "type": "tool_start", "tool_name": call.name, "tool_call_id": call.id, "arguments": call.arguments,
         }),
+        Event::ToolArguments { tool_call_id, tool_name, text, for_client: false } => {
+            json!({"type": "tool_arguments", "tool_call_id": tool_call_id, "tool_name": tool_name, "text": text})
+        }
         Event::ToolOutput { tool_call_id, text } => {
             json!({"type": "tool_output", "tool_call_id": tool_call_id, "text": text})
         }
         Event::ToolEnd { tool_call_id, result, is_error } => {
             json!({"type": "tool_end", "tool_call_id": tool_call_id, "result": result, "is_error": is_error})
         }
-        Event::ApprovalRequired { tool_call_id, approval_id, tool_name, arguments } => json!({
+        Event::ApprovalRequired { tool_call_id, approval_id, tool_name, arguments, preview } => json!({
             "type": "approval_required", "tool_call_id": tool_call_id, "approval_id": approval_id,
-            "tool_name": tool_name, "arguments": arguments,
+            "tool_name": tool_name, "arguments": arguments, "preview": preview,
         }),
         Event::Nudge { attempt } => json!({"type": "nudge", "attempt": attempt}),
         Event::WorkerRestarted { reason } => json!({"type": "worker_restarted", "reason": reason}),
@@ -31,6 +34,7 @@ pub(super) fn tool_event(event: &Event) -> Option<Value> {
         | Event::Reasoning(_)
         | Event::ReasoningSignature(_)
         | Event::Logprobs(_)
+        | Event::ToolArguments { .. }
         | Event::ToolCall(_)
         | Event::Finish(_) => return None,
     })

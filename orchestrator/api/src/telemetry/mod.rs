@@ -72,8 +72,14 @@ impl Observation {
             Ok(event) => event,
             Err(error) => return self.outcome = error.kind.label(),
         };
-        let is_output =
-            matches!(event, Event::Text(_) | Event::Reasoning(_) | Event::ToolCall(_) | Event::ToolStart(_));
+        let is_output = matches!(
+            event,
+            Event::Text(_)
+                | Event::Reasoning(_)
+                | Event::ToolArguments { .. }
+                | Event::ToolCall(_)
+                | Event::ToolStart(_)
+        );
         if is_output && self.first_token_ms.is_none() {
             let waited = self.began.elapsed();
             self.first_token_ms = Some(waited.as_millis() as u64);

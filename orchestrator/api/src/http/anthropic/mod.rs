@@ -28,7 +28,7 @@ pub(super) async fn count_tokens(
     Extension(pass): Extension<Pass>,
     body: JsonBody,
 ) -> Result<Json<Value>, Failure> {
-    let request = pass.stamp(request::read(&body.root())?);
+    let request = pass.stamp(request::read(&body.root())?.0);
     let dialect = Reply::new(&body.root())?;
     let tokens = service.count_tokens(request).await.map_err(|error| respell(&dialect, error))?;
     Ok(Json(json!({"input_tokens": tokens})))

@@ -23,7 +23,11 @@ pub(in crate::http) struct Reply {
 
 impl Dialect for Reply {
     fn read(body: &Object) -> Result<(Request, Self), Error> {
-        let (mut request, reply) = (request::read(body)?, Self::new(body)?);
+        let ((mut request, warnings), mut reply) = (request::read(body)?, Self::new(body)?);
+        if !warnings.is_empty() {
+            tracing::warn!("/v1/messages: {}", warnings.join("; "));
+            reply.message["_warnings"] = json!(warnings);
+        }
         request.sees_approvals = reply.extras.are_live();
         Ok((request, reply))
     }
@@ -63,6 +67,15 @@ impl Dialect for Reply {
                 self.ensure_open("thinking", out);
                 self.close(&signature, out);
             }
+            Event::ToolArguments { tool_call_id, tool_name, text, for_client: true } => {
+                if !self.is_open("tool_use") {
+                    let block = json!({"type": "tool_use", "id": tool_call_id, "name": tool_name, "input": {}});
+                    self.start(&block, out);
+                    self.open = Some(block);
+                }
+                self.delta(json!({"type": "input_json_delta", "partial_json": text}), out);
+            }
+            Event::ToolCall(_) if self.is_open("tool_use") => self.close(UNSIGNED, out),
             Event::ToolCall(call) => self.client_call(call, out),
             // The SDKs gather input deltas only for the kinds of block that they know, so this one comes whole.
             Event::ToolStart(ToolCall { id, name, arguments }) => self.complete_block(
@@ -131,10 +144,12 @@ impl Reply {
 
     fn finish(&mut self, finish: Finish, out: &mut Frames) {
         // Whitespace counts as text when it is all that the model wrote.
-        if self.closed.is_empty() && self.open.is_none() {
+        if self.closed.is_empty() && self.open.is_none() && !finish.messages.is_empty() {
             let text = self.gap.take();
             self.extend("text", &text, out);
         }
+        // A call that was cut off never gets its `content_block_stop`, on which clients run it.
+        self.open.take_if(|block| block["type"] == "tool_use");
         self.close(UNSIGNED, out);
         let (stop_reason, stop_sequence) = match finish.reason {
             FinishReason::Stop => ("end_turn", None),

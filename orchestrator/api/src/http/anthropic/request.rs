@@ -14,7 +14,8 @@ const REFUSED: &[(&str, &str)] = &[
     ("logprobs", "use /v1/chat/completions"),
 ];
 
-pub(super) fn read(body: &Object) -> Result<Request, Error> {
+/// Also gives a warning for each tool that was skipped.
+pub(super) fn read(body: &Object) -> Result<(Request, Vec<String>), Error> {
     body.refuse(REFUSED)?;
     if let Some(thread) = body.optional::<Object>("thread")? {
         thread
@@ -22,14 +23,17 @@ pub(super) fn read(body: &Object) -> Result<Request, Error> {
     }
     let mut request = fields::common(body)?;
     request.messages = conversation::read(body)?;
-    request.tools = tools::read(body)?;
+    let warnings;
+    (request.tools, warnings) = tools::read(body)?;
     let options = &mut request.options;
+    request.prompt_only = options.max_tokens.take_if(|most| *most == 0).is_some();
     options.stop = body.optional("stop_sequences")?.or(options.stop.take());
     if let Some(choice) = body.optional("tool_choice")? {
         request.tool_choice = tool_choice(&choice, options)?;
     }
     if let Some(thinking) = body.optional("thinking")? {
         options.thinking_budget = thinking_budget(&thinking)?.or(options.thinking_budget);
+        options.thinking = Some(Value::Object(thinking.map.clone()));
     }
     // `output_format` is the name that the format had in beta.
     let mut format = body.optional("output_format")?;
@@ -44,7 +48,7 @@ pub(super) fn read(body: &Object) -> Result<Request, Error> {
         }
     }
     request.response_format = format.as_ref().map(response_format).transpose()?;
-    Ok(request)
+    Ok((request, warnings))
 }
 
 fn tool_choice(choice: &Object, options: &mut Options) -> Result<ToolChoice, Error> {
@@ -76,5 +80,6 @@ fn response_format(format: &Object) -> Result<ResponseFormat, Error> {
     Ok(ResponseFormat::JsonSchema {
         name: "response".into(),
         schema: Value::Object(format.required("schema")?),
+        strict: false,
     })
 }

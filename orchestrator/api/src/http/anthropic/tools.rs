@@ -5,20 +5,25 @@ use std::collections::HashMap;
 use drover_chat::{Error, ToolSpec};
 
 use crate::http::fields;
-use crate::http::json::{Content, Object};
+use crate::http::json::{Content, Object, quote};
+
+const MAX_WARNINGS: usize = 16;
 
 /// Each tool, in the order of its first declaration, and whether the model sees it.
 #[derive(Default)]
 struct Toolset {
     tools: Vec<(ToolSpec, bool)>,
     positions: HashMap<String, usize>,
+    warnings: Vec<String>,
 }
 
 /// Claude Code declares most tools with `defer_loading`, and refers to one when the model has asked for it.
-pub(super) fn read(body: &Object) -> Result<Vec<ToolSpec>, Error> {
+pub(super) fn read(body: &Object) -> Result<(Vec<ToolSpec>, Vec<String>), Error> {
     let mut toolset = Toolset::default();
     for tool in body.or_default::<Vec<Object>>("tools")? {
-        toolset.push(spec(&tool)?, !tool.or_default::<bool>("defer_loading")?);
+        if let Some(spec) = toolset.spec(&tool)? {
+            toolset.push(spec, !tool.or_default::<bool>("defer_loading")?);
+        }
     }
     for message in body.required::<Vec<Object>>("messages")? {
         toolset.follow(message.or_default("content")?)?;
@@ -26,7 +31,8 @@ pub(super) fn read(body: &Object) -> Result<Vec<ToolSpec>, Error> {
     if let Some(choice) = body.optional::<Object>("tool_choice")? {
         toolset.show(choice.or_default("name")?, true);
     }
-    Ok(toolset.tools.into_iter().filter_map(|(spec, shown)| shown.then_some(spec)).collect())
+    let shown = toolset.tools.into_iter().filter_map(|(spec, shown)| shown.then_some(spec));
+    Ok((shown.collect(), toolset.warnings))
 }
 
 impl Toolset {
@@ -48,7 +54,7 @@ impl Toolset {
         match tool.required("type")? {
             "tool_reference" => self.show(tool.required("name")?, shown),
             "tool_definition" => {
-                let spec = spec(&tool.required("definition")?)?;
+                let Some(spec) = self.spec(&tool.required("definition")?)? else { return Ok(()) };
                 match self.named(&spec.name) {
                     Some(known) => *known = (spec, shown),
                     None => self.push(spec, shown),
@@ -73,12 +79,17 @@ impl Toolset {
         self.positions.insert(spec.name.clone(), self.tools.len());
         self.tools.push((spec, shown));
     }
-}
 
-fn spec(tool: &Object) -> Result<ToolSpec, Error> {
-    const REMEDY: &str = "a tool with an `input_schema`, or name a provider's hosted tool in `enabled_tools`";
-    match tool.optional("type")? {
-        None | Some("custom") => fields::function(tool, "input_schema"),
-        Some(_) => Err(tool.unsupported("type", REMEDY)),
+    /// Clients offer Anthropic's own tools unasked, so refusing those would refuse the client.
+    fn spec(&mut self, tool: &Object) -> Result<Option<ToolSpec>, Error> {
+        let Some(kind) = tool.optional::<&str>("type")?.filter(|&kind| kind != "custom") else {
+            return fields::function(tool, "input_schema").map(Some);
+        };
+        if self.warnings.len() < MAX_WARNINGS {
+            let remedy = "name a provider's hosted tool in `enabled_tools`";
+            self.warnings
+                .push(format!("skipped a tool of type {}, which Drover lacks; {remedy}", quote(kind)));
+        }
+        Ok(None)
     }
 }

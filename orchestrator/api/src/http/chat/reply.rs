@@ -17,6 +17,8 @@ pub(in crate::http) struct Reply {
     envelope: Envelope,
     max_tokens_key: Option<&'static str>,
     calls: Vec<Value>,
+    /// The next call has begun to stream.
+    call_is_open: bool,
     /// Waiting for the chunk that holds their text.
     logprobs: Vec<Value>,
     /// Only when the reply is sent whole.
@@ -38,6 +40,7 @@ impl Dialect for Reply {
             envelope: Envelope::new("chatcmpl-", &request.model, openai::include_usage(body)?),
             max_tokens_key: body.get("max_completion_tokens").map(|_| "max_completion_tokens"),
             calls: Vec::new(),
+            call_is_open: false,
             logprobs: Vec::new(),
             whole: (!streams).then(|| Whole {
                 message: json!({"role": "assistant", "content": null}),
@@ -66,6 +69,18 @@ impl Dialect for Reply {
             Event::Text(text) => self.text("content", &text, out),
             Event::Reasoning(text) => self.text("reasoning_content", &text, out),
             Event::Logprobs(tokens) => self.logprobs.extend(openai::logprobs(&tokens)),
+            Event::ToolArguments { tool_call_id, tool_name, text, for_client: true } => {
+                let mut delta = json!({"index": self.calls.len(), "function": {"arguments": text}});
+                if !std::mem::replace(&mut self.call_is_open, true) {
+                    (delta["id"], delta["type"]) = (tool_call_id.into(), "function".into());
+                    delta["function"]["name"] = tool_name.into();
+                }
+                out.data(&self.chunk(json!({"tool_calls": [delta]})));
+            }
+            Event::ToolCall(call) if self.call_is_open => {
+                self.call_is_open = false;
+                self.calls.push(tool_call(&call));
+            }
             Event::ToolCall(call) => {
                 let mut delta = tool_call(&call);
                 delta["index"] = self.calls.len().into();

@@ -58,7 +58,11 @@ pub(in crate::http) fn response_format(format: Option<Object>) -> Result<Option<
         "json_object" | "json_schema" => {
             let details = details(format, "json_schema")?;
             let name = details.optional("name")?.unwrap_or_else(|| "response".into());
-            Ok(Some(ResponseFormat::JsonSchema { name, schema: Value::Object(details.required("schema")?) }))
+            Ok(Some(ResponseFormat::JsonSchema {
+                name,
+                schema: Value::Object(details.required("schema")?),
+                strict: details.or_default("strict")?,
+            }))
         }
         _ => Err(format.unsupported("type", "text, json_object or json_schema")),
     }

@@ -36,6 +36,7 @@ fn item(transcript: &mut Transcript, item: &Object, toolset: &mut Toolset) -> Re
             Role::Tool => return Err(item.unsupported("role", "a `function_call_output` item")),
             role => transcript.push(openai::message(role, item.required("content")?)?),
         },
+        "agent_message" => transcript.push(agent_message(item)?),
         "reasoning" => reasoning(transcript, item)?,
         "function_call" => {
             let CallArguments(arguments) = item.or_default("arguments")?;
@@ -78,6 +79,19 @@ fn item(transcript: &mut Transcript, item: &Object, toolset: &mut Toolset) -> Re
         }
     }
     Ok(())
+}
+
+/// What one of Codex's agents tells another. Only OpenAI can read an encrypted part.
+fn agent_message(item: &Object) -> Result<Message, Error> {
+    let text = match item.required("content")? {
+        Content::Text(text) => text.into(),
+        Content::Parts(parts) => {
+            let texts = parts.iter().map(|part| Ok(part.optional("text")?.unwrap_or("[encrypted]")));
+            texts.collect::<Result<Vec<&str>, Error>>()?.join("\n")
+        }
+    };
+    let author = item.optional::<&str>("author")?.unwrap_or("another agent");
+    Ok(Message::new(Role::User, format!("Message from {author}:\n{text}")))
 }
 
 fn reasoning(transcript: &mut Transcript, item: &Object) -> Result<(), Error> {

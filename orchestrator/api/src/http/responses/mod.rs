@@ -2,6 +2,7 @@
 
 mod input;
 mod items;
+mod open_call;
 mod output;
 mod reply;
 mod request;

@@ -4,6 +4,7 @@ use drover_chat::ToolCall;
 use serde_json::{Value, json};
 
 use super::SIGNATURE_PREFIX;
+use super::open_call::OpenCall;
 use crate::http::sse::Frames;
 use crate::http::tool_event::{SERVER_NAME, append};
 use crate::http::{new_id, openai};
@@ -15,6 +16,7 @@ pub(super) struct Output {
     pub open: Option<Prose>,
     /// Waiting for the text that they belong to.
     pub logprobs: Vec<Value>,
+    open_call: Option<OpenCall>,
     sequence_number: u64,
 }
 
@@ -52,14 +54,55 @@ impl Output {
         self.close("completed", out);
     }
 
-    /// Streams a finished call to one of the client's tools.
+    /// Adds to a call to one of the client's tools. `item` is that call without its arguments.
+    pub fn extend_client_call(&mut self, item: impl FnOnce() -> Value, piece: String, out: &mut Frames) {
+        if self.open_call.is_none() {
+            self.open_client_call(item(), out);
+        }
+        let Some(mut call) = self.open_call.take() else { return };
+        let delta = call.delta(piece);
+        self.call_delta(&call, &delta, out);
+        self.open_call = Some(call);
+    }
+
+    /// Sends a finished call to one of the client's tools, or what is left of it.
     pub fn client_call(&mut self, item: Value, out: &mut Frames) {
-        let index = match item["type"].as_str() {
-            Some("function_call") => self.add_call(item, "arguments", "function_call_arguments", out),
-            Some("custom_tool_call") => self.add_call(item, "input", "custom_tool_call_input", out),
-            _ => self.add(item, out),
+        if self.open_call.is_none() {
+            self.open_client_call(item.clone(), out);
+        }
+        let Some(call) = self.open_call.take() else {
+            let index = self.add(item, out);
+            return self.done(index, "completed", out);
         };
-        self.done(index, "completed", out);
+        let (whole, sent) = (&item[call.key], self.items[call.index][call.key].as_str().unwrap_or_default());
+        // Streamed arguments are whole already, though perhaps spaced otherwise.
+        let rest = whole.as_str().and_then(|whole| whole.strip_prefix(sent)).unwrap_or_default();
+        self.call_delta(&call, rest, out);
+        let done = json!({"name": item["name"], call.key: self.items[call.index][call.key]});
+        self.emit_about(call.index, &format!("{}.done", call.events), done, out);
+        self.done(call.index, "completed", out);
+    }
+
+    /// Takes a call that was cut off out of the output. Codex runs any item that is `done`, whatever its status.
+    pub fn drop_open_call(&mut self) {
+        if let Some(call) = self.open_call.take() {
+            self.items.truncate(call.index);
+        }
+    }
+
+    fn open_client_call(&mut self, mut item: Value, out: &mut Frames) {
+        self.open_call = OpenCall::of(&item, self.items.len());
+        if let Some(call) = &self.open_call {
+            item[call.key] = "".into();
+            self.add(item, out);
+        }
+    }
+
+    fn call_delta(&mut self, call: &OpenCall, delta: &str, out: &mut Frames) {
+        if !delta.is_empty() {
+            append(&mut self.items[call.index][call.key], delta);
+            self.emit_about(call.index, &format!("{}.delta", call.events), json!({"delta": delta}), out);
+        }
     }
 
     /// The item's id is the call's, which ties it to the loop's other events.

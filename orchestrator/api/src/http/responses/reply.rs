@@ -1,6 +1,6 @@
 //! Writes a response: its life cycle here, and its items in [`Output`].
 
-use drover_chat::{Error, ErrorKind, Event, Finish, FinishReason, Request, Usage};
+use drover_chat::{Error, ErrorKind, Event, Finish, FinishReason, Request, ToolCall, Usage};
 use serde_json::{Value, json};
 
 use super::output::{Output, Prose};
@@ -95,6 +95,12 @@ impl Dialect for Reply {
             Event::Reasoning(text) => output.extend(Prose::Reasoning, &text, out),
             Event::ReasoningSignature(signature) => output.sign(&signature, out),
             Event::Logprobs(tokens) => output.logprobs.extend(openai::logprobs(&tokens)),
+            Event::ToolArguments { tool_call_id: id, tool_name: name, text, for_client: true } => {
+                let item = || {
+                    items::client_call(&ToolCall { id, name, arguments: Default::default() }, &self.toolset)
+                };
+                output.extend_client_call(item, text, out);
+            }
             Event::ToolCall(call) => output.client_call(items::client_call(&call, &self.toolset), out),
             Event::ToolStart(call) => {
                 self.gap.take();
@@ -153,6 +159,7 @@ impl Reply {
     }
 
     fn end(&mut self, status: &str, out: &mut Frames) {
+        self.output.drop_open_call();
         self.response["status"] = status.into();
         self.announce(status, out);
     }
