@@ -9,20 +9,48 @@ pub(crate) struct PartialCall {
     pub(crate) id: String,
     pub(crate) name: String,
     pub(crate) arguments: String,
+    /// How much of `arguments` has been streamed.
+    pub(crate) sent: usize,
+    /// It has been given, before the turn's end.
+    pub(crate) is_given: bool,
 }
 
 impl PartialCall {
+    /// What is new in the first call that has yet to be given. One that is whole is given once another follows.
+    pub(crate) fn stream<'a>(calls: impl IntoIterator<Item = &'a mut Self>, turn: &Turn) -> Vec<Delta> {
+        let streams = turn.options.stream_tool_arguments == Some(true);
+        let mut calls = calls.into_iter().filter(|call| streams && !call.is_given).peekable();
+        let mut deltas = Vec::new();
+        while let Some(call) = calls.next() {
+            let new = call.arguments.get(call.sent..).unwrap_or_default();
+            if !new.is_empty() && !call.name.is_empty() && call.arguments.trim_start().starts_with('{') {
+                deltas.push(Delta::Arguments {
+                    id: call.id.clone(),
+                    name: call.name.clone(),
+                    text: new.into(),
+                });
+                call.sent = call.arguments.len();
+            }
+            let Some(Ok(arguments)) = calls.peek().map(|_| serde_json::from_str(&call.arguments)) else {
+                break;
+            };
+            deltas.push(Delta::Call(ToolCall { id: call.id.clone(), name: call.name.clone(), arguments }));
+            call.is_given = true;
+        }
+        deltas
+    }
+
     /// When the turn was cut off, its last call counts only if its arguments are whole as they stand.
     pub(crate) fn complete_all(mut calls: Vec<Self>, reason: &FinishReason, turn: &Turn) -> Vec<Delta> {
         if *reason != FinishReason::Stop {
             calls.pop_if(|last| serde_json::from_str::<Arguments>(&last.arguments).is_err());
         }
 
-        calls.into_iter().map(|call| call.complete(turn)).collect()
+        calls.into_iter().filter(|call| !call.is_given).map(|call| call.complete(turn)).collect()
     }
 
     fn complete(self, turn: &Turn) -> Delta {
-        let Self { id, name, arguments: raw } = self;
+        let Self { id, name, arguments: raw, .. } = self;
         let arguments = match raw.trim() {
             "" | "null" => Ok(Arguments::new()),
             text => serde_json::from_str(text).or_else(|error| repair(&name, text, turn).ok_or(error)),

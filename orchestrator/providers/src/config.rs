@@ -41,6 +41,7 @@ pub struct ProviderConfig {
 pub enum ProviderKind {
     Anthropic,
     OpenAi,
+    Responses,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Deserialize)]
@@ -60,10 +61,10 @@ impl ProviderConfig {
                 .hint("use letters, digits, `_`, `-` and `.`"));
         }
         match self.kind {
-            ProviderKind::Anthropic if self.tool_format.is_some() => {
+            ProviderKind::Anthropic | ProviderKind::Responses if self.tool_format.is_some() => {
                 Err(bad_setting(name, "tool_format", "applies only to kind `openai`").hint("remove it"))
             }
-            ProviderKind::OpenAi if !self.hosted_tools.is_empty() => {
+            ProviderKind::OpenAi | ProviderKind::Responses if !self.hosted_tools.is_empty() => {
                 Err(bad_setting(name, "hosted_tools", "applies only to kind `anthropic`").hint("remove it"))
             }
             _ => self.defaults.validate().map_err(|error| {

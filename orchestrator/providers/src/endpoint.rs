@@ -217,7 +217,7 @@ impl Response<'_> {
 fn base_url(name: &str, config: &ProviderConfig) -> Result<Url, Error> {
     let vendor = match config.kind {
         ProviderKind::Anthropic => "https://api.anthropic.com/v1",
-        ProviderKind::OpenAi => "https://api.openai.com/v1",
+        ProviderKind::OpenAi | ProviderKind::Responses => "https://api.openai.com/v1",
     };
     let text = config.base_url.as_deref().unwrap_or(vendor);
     match Url::parse(text).ok().filter(|url| matches!(url.scheme(), "http" | "https")) {

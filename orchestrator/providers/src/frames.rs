@@ -70,6 +70,10 @@ impl<'a> Frames<'a> {
                 if *kind == "error" || object.get("error").is_some_and(|error| !error.is_null()) {
                     return Err(self.response.complaint(&data));
                 }
+                if let Some(failed) = object.get("response").filter(|response| response["status"] == "failed")
+                {
+                    return Err(self.response.complaint(&failed.to_string()));
+                }
                 Ok(Value::Object(object))
             }
             _ if self.ended => Err(endpoint.cut_short()),

@@ -92,7 +92,7 @@ impl Key {
         let (name, value) = match kind {
             _ if self.0.is_empty() => return None,
             ProviderKind::Anthropic => ("x-api-key", self.0.clone()),
-            ProviderKind::OpenAi => ("authorization", format!("Bearer {}", self.0)),
+            ProviderKind::OpenAi | ProviderKind::Responses => ("authorization", format!("Bearer {}", self.0)),
         };
         let mut value = HeaderValue::try_from(value).ok()?;
         value.set_sensitive(true);

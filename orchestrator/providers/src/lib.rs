@@ -1,4 +1,4 @@
-//! Remote models: Anthropic's Messages API, and anything that speaks OpenAI's chat completions.
+//! Remote models: Anthropic's Messages API, OpenAI's Responses API, and anything that speaks chat completions.
 //!
 //! [`Providers`] finds a model by the name `provider/model`. It is an ordinary [`Model`], so the tool loop,
 //! the nudge and approvals treat it as they do a local one.
@@ -13,6 +13,7 @@ mod json;
 mod key;
 mod openai;
 mod refusal;
+mod responses;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -44,7 +45,9 @@ impl Providers {
                 ProviderKind::Anthropic => {
                     Service::Anthropic(Arc::new(anthropic::Service::new(&name, &config)?))
                 }
-                ProviderKind::OpenAi => Service::OpenAi(Arc::new(openai::Service::new(&name, &config)?)),
+                ProviderKind::OpenAi | ProviderKind::Responses => {
+                    Service::OpenAi(Arc::new(openai::Service::new(&name, &config)?))
+                }
             };
             Ok((name, Provider { models: config.models, service }))
         };

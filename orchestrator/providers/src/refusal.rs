@@ -30,11 +30,16 @@ impl Refusal {
         let cause = [&error["message"], &json["error"], &json["detail"]].into_iter().find_map(Value::as_str);
         let label = [&error["type"], &error["code"]].map(Loose::text).join(" ");
         let tidy = |text: &str| key.scrub(text).trim().chars().take(MAX_CAUSE_CHARS).collect();
+        // OpenRouter's own message says only that its provider failed.
+        let upstream = match &error["metadata"]["raw"] {
+            Value::Null => String::new(),
+            raw => format!(": {}", raw.as_str().map_or_else(|| raw.to_string(), Into::into)),
+        };
         // llama-server reports this as its own fault, which another try would not cure.
         let lacks_vision = cause.is_some_and(|cause| cause.starts_with("image input is not supported"));
         Self {
             status: if lacks_vision { 400 } else { status },
-            cause: tidy(cause.unwrap_or(body)),
+            cause: tidy(&format!("{}{upstream}", cause.unwrap_or(body))),
             label: tidy(&label),
             retry_after: retry_after(headers),
         }

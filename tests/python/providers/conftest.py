@@ -24,6 +24,7 @@ def provider_service(tmp_path_factory):
             (kind + end, kind, keys) for kind in ("anthropic", "openai") for end, keys in VARIANTS.items()
         ]
         tables += [("hermes", "openai", 'tool_format = "hermes"'), ("newer", "anthropic", NEWER)]
+        tables += [("responses", "responses", ENV)]
         home.config('[server]\napi_keys = ["first", "second"]')
         for name, kind, keys in tables:
             home.config(f'[providers.{name}]\nkind = "{kind}"\nbase_url = "{provider.url}/v1/"\n{keys}')

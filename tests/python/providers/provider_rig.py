@@ -54,11 +54,18 @@ def events(reply, kind):
 
 
 ANTHROPIC_EVENT = pydantic.TypeAdapter(anthropic.types.RawMessageStreamEvent)
+RESPONSES_EVENT = pydantic.TypeAdapter(openai.types.responses.ResponseStreamEvent)
 
 
 def read_with_sdk(provider, reply):
     """Holds each frame to the official SDK's types, then has the SDK assemble the stream."""
     provider.play(reply)
+    if reply.frames[0].get("type") == "response.created":
+        for frame in reply.frames:
+            RESPONSES_EVENT.validate_python(frame)
+        sdk = openai.OpenAI(base_url=provider.url, api_key="any")
+        with sdk, sdk.responses.stream(model="m", input="Hello") as stream:
+            return list(stream)
     if "type" in reply.frames[0]:
         for frame in reply.frames:
             if frame["type"] != "ping":

@@ -169,3 +169,42 @@ def completion(*blocks, stop=None):
         chunk() | {"choices": [], "usage": usage},
     ]
     return Reply([*frames, "[DONE]"], regular=True)
+
+
+def response(*blocks, stop=None):
+    """The same blocks and usage on the Responses API. A signature becomes `encrypted_content`."""
+    whole = {"id": "resp_1", "object": "response", "created_at": 1, "model": "m", "output": []}
+    whole |= {"parallel_tool_calls": True, "tool_choice": "auto", "tools": []}
+    frames, output = [{"type": "created", "response": whole}], []
+    for index, block in enumerate(blocks):
+        at = {"output_index": index, "item_id": f"item_{index}"}
+        item, empty, events = output_item(block)
+        output.append(item | {"id": at["item_id"]})
+        frames.append({"type": "output_item.added", "item": output[-1] | empty} | at)
+        frames += [event | at for event in events]
+        frames.append({"type": "output_item.done", "item": output[-1]} | at)
+    usage = {"input_tokens": 100, "output_tokens": 5, "total_tokens": 105}
+    usage["input_tokens_details"] = {"cached_tokens": 60, "cache_write_tokens": 0}
+    usage["output_tokens_details"] = {"reasoning_tokens": 0}
+    status = "incomplete" if stop else "completed"
+    end = {"status": status, "output": output, "usage": usage, "incomplete_details": stop and {"reason": stop}}
+    frames.append({"type": status, "response": whole | end})
+    numbered = [it | {"type": f"response.{it['type']}", "sequence_number": at} for at, it in enumerate(frames)]
+    return Reply(numbered, regular=True)
+
+
+def output_item(block):
+    """The item, the fields that it starts with empty, and the events that fill them."""
+    if "input" in block:
+        arguments = json.dumps(block["input"])
+        item = {"type": "function_call", "call_id": block["id"], "name": block["name"], "arguments": arguments}
+        return item, {"arguments": ""}, [{"type": "function_call_arguments.delta", "delta": it} for it in pieces(arguments)]
+    if "thinking" in block:
+        summary = [{"type": "summary_text", "text": block["thinking"]}]
+        delta = {"type": "reasoning_summary_text.delta", "summary_index": 0, "delta": block["thinking"]}
+        return {"type": "reasoning", "summary": summary, "encrypted_content": block["signature"]}, {"summary": []}, [delta]
+    part = {"type": "output_text", "text": block["text"], "annotations": []}
+    item = {"type": "message", "role": "assistant", "status": "completed", "content": [part], "phase": "commentary"}
+    events = [{"type": "content_part.added", "part": part | {"text": ""}}]
+    events += [{"type": "output_text.delta", "delta": it, "logprobs": []} for it in pieces(block["text"])]
+    return item, {"content": []}, [event | {"content_index": 0} for event in events]

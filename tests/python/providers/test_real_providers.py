@@ -74,6 +74,6 @@ def other_drover(tmp_path_factory):
         yield far.starter("starter").serve()
 
 
-@pytest.mark.parametrize("kind", ["openai", "anthropic"])
+@pytest.mark.parametrize("kind", ["openai", "anthropic", "responses"])
 def test_a_tool_round_on_another_drover(home, other_drover, kind):
     check_tool_round(serve(home, kind, other_drover.http)[1])

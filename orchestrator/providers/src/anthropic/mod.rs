@@ -4,7 +4,9 @@ mod containers;
 mod hosted;
 mod messages;
 mod request;
+mod schema;
 mod stream;
+mod thinking;
 
 use std::sync::Arc;
 
@@ -82,7 +84,7 @@ impl Model for Remote {
                 let mut frames = this.send(&turn, &headers, &mut body).await?;
                 while !reader.stopped() {
                     let frame = frames.next().await?.ok_or_else(|| endpoint.cut_short())?;
-                    let deltas = reader.read(&frame);
+                    let deltas = reader.read(&frame, &turn);
                     if let Some(container) = reader.container_news.take() {
                         this.keep_container(&turn, container);
                     }
@@ -120,13 +122,14 @@ impl Remote {
             json::set(body, "container", own.or_else(|| self.service.containers.get(turn)));
         }
         let provider = &self.service.endpoint.name;
+        let mut mode_changes = 0;
         let response = self.service.endpoint.post("messages", headers, body, |refusal, body| {
             if refusal.blames(&["container"]) && json::remove(body, "container") {
                 tracing::info!(provider, "the container is stale; retrying without it");
                 self.keep_container(turn, None);
                 return true;
             }
-            request::adapt(provider, refusal, body)
+            request::adapt(provider, refusal, body, &mut mode_changes)
         });
         Frames::new(response.await?).await
     }

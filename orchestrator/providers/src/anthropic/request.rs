@@ -5,8 +5,8 @@ use drover_chat::{Error, ResponseFormat, ToolChoice, ToolSpec};
 use serde_json::{Value, json};
 
 use super::hosted::HostedTools;
-use super::messages;
-use crate::json::{Loose, decimal, object_schema, remove, set};
+use super::{messages, schema, thinking};
+use crate::json::{Loose, decimal, remove, set};
 use crate::refusal::Refusal;
 
 /// The API insists on a limit. A model that allows less says so, and [`adapt`] lowers it.
@@ -34,8 +34,7 @@ pub(super) fn build(model: &str, turn: &Turn, hosted: &HostedTools) -> Result<Va
     set(&mut body, "top_k", options.top_k.filter(|&k| k > 0));
     set(&mut body, "stop_sequences", options.stop.as_ref().filter(|stops| !stops.is_empty()));
 
-    let budget = options.thinking_budget.filter(|&budget| budget > 0);
-    set(&mut body, "thinking", budget.map(|budget| json!({"type": "enabled", "budget_tokens": budget})));
+    set(&mut body, "thinking", thinking::mode(options));
     limit_tokens(&mut body, options.max_tokens.unwrap_or(DEFAULT_MAX_TOKENS));
 
     match options.reasoning_effort.as_deref() {
@@ -44,7 +43,8 @@ pub(super) fn build(model: &str, turn: &Turn, hosted: &HostedTools) -> Result<Va
         Some(effort) => body["output_config"]["effort"] = effort.into(),
     }
     if let Some(ResponseFormat::JsonSchema { schema, .. }) = &turn.response_format {
-        body["output_config"]["format"] = json!({"type": "json_schema", "schema": schema});
+        body["output_config"]["format"] =
+            json!({"type": "json_schema", "schema": schema::enforceable(schema.clone())});
     }
     Ok(body)
 }
@@ -95,9 +95,18 @@ pub(super) fn resume(body: &mut Value, content: Vec<Value>, tokens_left: Option<
 }
 
 /// Drops or lowers what this model refuses. Returns whether another try is worthwhile.
-pub(super) fn adapt(provider: &str, refusal: &Refusal, body: &mut Value) -> bool {
+pub(super) fn adapt(provider: &str, refusal: &Refusal, body: &mut Value, mode_changes: &mut u32) -> bool {
     if refusal.blames(&SAMPLING) && SAMPLING.map(|key| remove(body, key)).contains(&true) {
         tracing::warn!(provider, cause = ?refusal.cause, "retrying without temperature, top_p and top_k");
+        return true;
+    }
+    let is_forced = matches!(body["tool_choice"]["type"].text(), "any" | "tool");
+    if is_forced && refusal.blames(&["tool_choice"]) && !refusal.blames(&["thinking"]) {
+        tracing::warn!(provider, cause = ?refusal.cause, "asking for the call in words");
+        return ask_for_call(body);
+    }
+    if thinking::adapt(refusal, body, mode_changes) {
+        limit_tokens(body, body["max_tokens"].count().unwrap_or(DEFAULT_MAX_TOKENS));
         return true;
     }
     match token_ceiling(refusal) {
@@ -107,6 +116,19 @@ pub(super) fn adapt(provider: &str, refusal: &Refusal, body: &mut Value) -> bool
         }
         _ => false,
     }
+}
+
+/// The newest models cannot be forced to call a tool.
+fn ask_for_call(body: &mut Value) -> bool {
+    let tool = body["tool_choice"]["name"]
+        .as_str()
+        .map_or("one of the tools".into(), |name| format!("the tool `{name}`"));
+    remove(&mut body["tool_choice"], "name");
+    body["tool_choice"]["type"] = "auto".into();
+    let last =
+        body["messages"].as_array_mut().and_then(|messages| messages.last_mut()?["content"].as_array_mut());
+    last.map(|blocks| blocks.push(json!({"type": "text", "text": format!("Answer by calling {tool}.")})))
+        .is_some()
 }
 
 /// Reads `max_tokens: ASKED > MOST, which is ...` and `... exceed context limit: INPUT + ASKED > CONTEXT`.
@@ -123,7 +145,7 @@ fn token_ceiling(refusal: &Refusal) -> Option<u32> {
 /// The thinking budget must stay below the limit, and above the API's minimum.
 fn limit_tokens(body: &mut Value, max_tokens: u32) {
     body["max_tokens"] = max_tokens.into();
-    if max_tokens <= MIN_THINKING_BUDGET {
+    if max_tokens <= MIN_THINKING_BUDGET && body["thinking"]["type"] == "enabled" {
         remove(body, "thinking");
     } else if let Some(budget) = body.pointer_mut("/thinking/budget_tokens") {
         *budget = budget.count().unwrap_or(0).clamp(MIN_THINKING_BUDGET, max_tokens - 1).into();
@@ -131,7 +153,8 @@ fn limit_tokens(body: &mut Value, max_tokens: u32) {
 }
 
 fn tool(spec: &ToolSpec) -> Value {
-    let schema = object_schema(&spec.parameters);
+    let schema = schema::for_tool(&spec.parameters);
+    let schema = if spec.strict { schema::enforceable(schema) } else { schema };
     let mut tool = json!({"name": spec.name, "description": spec.description, "input_schema": schema});
     set(&mut tool, "strict", spec.strict.then_some(true));
     set(&mut tool, "cache_control", spec.cache_control.as_ref());

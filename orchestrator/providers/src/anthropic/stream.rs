@@ -45,11 +45,11 @@ struct Received {
 struct OpenBlock {
     index: Option<u32>,
     block: Value,
-    input: String,
+    call: PartialCall,
 }
 
 impl Reader {
-    pub(super) fn read(&mut self, frame: &Value) -> Vec<Delta> {
+    pub(super) fn read(&mut self, frame: &Value, turn: &Turn) -> Vec<Delta> {
         let kind = frame["type"].text();
         let message = if kind == "message_start" { &frame["message"] } else { &frame["delta"] };
         self.message.count(&message["usage"]);
@@ -57,7 +57,7 @@ impl Reader {
         if !self.started && kind != "ping" {
             self.started = true;
             let prompt_tokens = self.message.usage().prompt_tokens;
-            self.deltas.push(Delta::Started { prompt_tokens, nudge_by_default: false });
+            self.deltas.push(Delta::Started { prompt_tokens, context: None, nudge_by_default: false });
         }
         let container = &message["container"];
         if let Some(id) = container["id"].as_str().or(container.as_str())
@@ -82,7 +82,14 @@ impl Reader {
             }
             _ => {}
         }
+        self.stream_calls(turn);
         std::mem::take(&mut self.deltas)
+    }
+
+    fn stream_calls(&mut self, turn: &Turn) {
+        let open = self.message.open.iter_mut().filter(|open| open.block["type"] == "tool_use");
+        self.deltas
+            .extend(PartialCall::stream(self.calls.iter_mut().chain(open.map(|open| &mut open.call)), turn));
     }
 
     pub(super) fn stopped(&self) -> bool {
@@ -139,7 +146,9 @@ impl Reader {
             ("thinking", _, text) if !text.is_empty() => self.deltas.push(Delta::Reasoning(text.into())),
             _ => {}
         }
-        self.message.open.push(OpenBlock { index, block: block.clone(), input: String::new() });
+        let (id, name) = (block["id"].text().into(), block["name"].text().into());
+        let call = PartialCall { id, name, ..PartialCall::default() };
+        self.message.open.push(OpenBlock { index, block: block.clone(), call });
     }
 
     fn extend(&mut self, index: Option<u32>, delta: &Value) {
@@ -156,7 +165,7 @@ impl Reader {
                 Value::String(text) => text.push_str(piece),
                 absent => *absent = piece.into(),
             },
-            "input_json" => open.input.push_str(delta["partial_json"].text()),
+            "input_json" => open.call.arguments.push_str(delta["partial_json"].text()),
             "citations" => match &mut open.block["citations"] {
                 Value::Array(citations) => citations.push(delta["citation"].clone()),
                 absent => *absent = json!([delta["citation"]]),
@@ -172,21 +181,19 @@ impl Reader {
 
     fn close(&mut self, index: Option<u32>) {
         let Some(at) = self.message.find(index) else { return };
-        let OpenBlock { mut block, mut input, .. } = self.message.open.remove(at);
+        let OpenBlock { mut block, mut call, .. } = self.message.open.remove(at);
+        let input = &mut call.arguments;
         let kind = block["type"].text().to_owned();
         if kind.ends_with("tool_use") {
             if input.is_empty() && block["input"].as_object().is_some_and(|whole| !whole.is_empty()) {
-                input = block["input"].to_string();
+                *input = block["input"].to_string();
             }
-            block["input"] = serde_json::from_str::<Arguments>(&input).unwrap_or_default().into();
+            block["input"] = serde_json::from_str::<Arguments>(input).unwrap_or_default().into();
             let fresh = block["id"].text().is_empty().then(|| ToolCall::new("", Arguments::new()).id);
             set(&mut block, "id", fresh);
         }
         match kind.as_str() {
-            "tool_use" => {
-                let (id, name) = (block["id"].text().into(), block["name"].text().into());
-                self.calls.push(PartialCall { id, name, arguments: input });
-            }
+            "tool_use" => self.calls.push(PartialCall { id: block["id"].text().into(), ..call }),
             "server_tool_use" => {
                 let call = hosted::call(&block);
                 self.hosted_calls += 1;

@@ -4,7 +4,8 @@ use drover_agent::Turn;
 use drover_chat::{Error, Message, Part, ResponseFormat, Role, ToolCall, ToolChoice, ToolSpec, UNSEEN_IMAGE};
 use serde_json::{Map, Value, json};
 
-use crate::json::{decimal, object_schema, remove, set};
+use super::KIND;
+use crate::json::{Loose, decimal, object_schema, remove, set};
 use crate::refusal::Refusal;
 
 const TOOL_IMAGES: &str = "The images from those tool results:";
@@ -120,6 +121,15 @@ fn message(message: &Message) -> Value {
             wire["content"] = Value::Null;
         }
     }
+    for block in message.opaque.iter().filter(|opaque| opaque.kind == KIND).flat_map(|opaque| &opaque.blocks)
+    {
+        set(&mut wire, "reasoning_details", block.get("reasoning_details"));
+        if let Some(call) =
+            block["call"].count().and_then(|at| wire.pointer_mut(&format!("/tool_calls/{at}")))
+        {
+            set(call, "extra_content", block.get("extra_content"));
+        }
+    }
     wire
 }
 
@@ -147,9 +157,11 @@ fn tool_choice(choice: &ToolChoice) -> Option<Value> {
 fn response_format(format: &ResponseFormat) -> Value {
     match format {
         ResponseFormat::JsonObject => json!({"type": "json_object"}),
-        ResponseFormat::JsonSchema { name, schema } => {
+        ResponseFormat::JsonSchema { name, schema, strict } => {
             let name = if name.is_empty() { "response" } else { name };
-            json!({"type": "json_schema", "json_schema": {"name": name, "schema": schema}})
+            let mut details = json!({"name": name, "schema": schema});
+            set(&mut details, "strict", strict.then_some(true));
+            json!({"type": "json_schema", "json_schema": details})
         }
     }
 }

@@ -2,11 +2,12 @@
 
 use drover_agent::{Delta, Turn};
 use drover_chat::{
-    FinishReason, Logprob, Parsed, Parser, ParserConfig, TokenLogprobs, ToolChoice, ToolFormat, ToolSpec,
-    Usage,
+    FinishReason, Logprob, Opaque, Parsed, Parser, ParserConfig, TokenLogprobs, ToolChoice, ToolFormat,
+    ToolSpec, Usage,
 };
-use serde_json::Value;
+use serde_json::{Value, json};
 
+use super::KIND;
 use crate::calls::PartialCall;
 use crate::json::Loose;
 
@@ -21,6 +22,9 @@ pub(super) struct Reader<'a> {
     started: bool,
     /// Each with the index that the server gave it.
     calls: Vec<(Option<u32>, PartialCall)>,
+    /// What the server wants back with this turn: OpenRouter's `reasoning_details`, and Gemini's `extra_content`.
+    details: Vec<Value>,
+    extras: Vec<Value>,
     reason: Option<FinishReason>,
     failed: bool,
     usage: Option<Usage>,
@@ -38,6 +42,7 @@ impl<'a> Reader<'a> {
                 tools.push(ToolSpec::default());
             }
             Parser::new(ParserConfig { format, tools, heal, starts_in_reasoning: false })
+                .streaming_arguments(turn.options.stream_tool_arguments == Some(true))
         });
         Self {
             turn,
@@ -45,6 +50,8 @@ impl<'a> Reader<'a> {
             parsed_calls: 0,
             started: false,
             calls: Vec::new(),
+            details: Vec::new(),
+            extras: Vec::new(),
             reason: None,
             failed: false,
             usage: None,
@@ -57,7 +64,7 @@ impl<'a> Reader<'a> {
         self.usage = usage(&chunk["usage"]).or(self.usage);
         if !std::mem::replace(&mut self.started, true) {
             let prompt_tokens = self.usage.unwrap_or_default().prompt_tokens;
-            deltas.push(Delta::Started { prompt_tokens, nudge_by_default: false });
+            deltas.push(Delta::Started { prompt_tokens, context: None, nudge_by_default: false });
         }
         let choice = &chunk["choices"][0];
         let delta = &choice["delta"];
@@ -82,6 +89,8 @@ impl<'a> Reader<'a> {
             _ => deltas.extend(text.map(|text| Delta::Text(text.into()))),
         }
         calls.iter().for_each(|piece| self.extend_call(piece));
+        deltas.extend(PartialCall::stream(self.calls.iter_mut().map(|(_, call)| call), self.turn));
+        delta["reasoning_details"].items().iter().for_each(|piece| self.extend_details(piece));
 
         match (choice["finish_reason"].text(), choice["stop_reason"].as_str()) {
             ("", _) => {}
@@ -113,8 +122,31 @@ impl<'a> Reader<'a> {
         let mut deltas: Vec<_> = rest.map(Delta::from).collect();
         deltas.extend(PartialCall::complete_all(calls, &reason, self.turn));
         let usage = self.usage.unwrap_or(Usage { completion_tokens: self.pieces, ..Usage::default() });
-        deltas.push(Delta::End { reason, usage, opaque: None });
+        let details = (!self.details.is_empty()).then(|| json!({"reasoning_details": self.details}));
+        let blocks: Vec<_> = details.into_iter().chain(self.extras).collect();
+        let opaque = (!blocks.is_empty()).then(|| Opaque { kind: KIND.into(), blocks });
+        deltas.push(Delta::End { reason, usage, opaque });
         Some(deltas)
+    }
+
+    /// A block of text arrives in pieces, and its signature last.
+    fn extend_details(&mut self, piece: &Value) {
+        let continues = |last: &&mut Value| {
+            let is_text = matches!(piece["type"].text(), "reasoning.text" | "reasoning.summary");
+            is_text
+                && last["type"] == piece["type"]
+                && last["index"] == piece["index"]
+                && last["signature"].text().is_empty()
+        };
+        let Some(last) = self.details.last_mut().filter(continues) else {
+            return self.details.push(piece.clone());
+        };
+        for (key, value) in piece.as_object().into_iter().flatten().filter(|(_, value)| !value.is_null()) {
+            match &mut last[key] {
+                Value::String(text) if key == "text" || key == "summary" => text.push_str(value.text()),
+                other => *other = value.clone(),
+            }
+        }
     }
 
     /// Some servers give every call the index 0, or none, so a new id or a second name also starts a call.
@@ -130,6 +162,9 @@ impl<'a> Reader<'a> {
             self.calls.push((index, PartialCall::default()));
             self.calls.len() - 1
         });
+        if piece["extra_content"].is_object() {
+            self.extras.push(json!({"call": at, "extra_content": piece["extra_content"]}));
+        }
         let call = &mut self.calls[at].1;
         if call.id.is_empty() {
             call.id = id.into();
@@ -158,7 +193,7 @@ fn usage(usage: &Value) -> Option<Usage> {
     })
 }
 
-fn token_logprobs(token: &Value) -> TokenLogprobs {
+pub(crate) fn token_logprobs(token: &Value) -> TokenLogprobs {
     TokenLogprobs { chosen: logprob(token), top: token["top_logprobs"].items().iter().map(logprob).collect() }
 }
 
