@@ -24,6 +24,8 @@ pub struct LocalSandbox {
     pub work: PathBuf,
     /// `HOME` and `TMPDIR`, which keeps caches out of the work folder.
     pub temp: PathBuf,
+    /// Whether `work` can only be read.
+    pub read_only: bool,
     /// No file can be written past this size.
     pub max_file_bytes: u64,
 }
@@ -102,10 +104,12 @@ impl LocalSandbox {
             }
         };
         read.extend(command.read);
+        let mut write = vec![self.temp.clone()];
+        (if self.read_only { &mut read } else { &mut write }).insert(0, self.work.clone());
 
         let confinement = (!policy.unconfined).then(|| Confinement {
             read,
-            write: vec![self.work.clone(), self.temp.clone()],
+            write,
             hidden: real_paths(&policy.hidden),
             network: policy.network,
             max_file_bytes: self.max_file_bytes,

@@ -16,6 +16,12 @@ pub fn optional_text<'a>(arguments: &'a Arguments, name: &str) -> Result<Option<
     }
 }
 
+pub fn path(arguments: &Arguments) -> Result<&str, String> {
+    Some(text(arguments, "path")?)
+        .filter(|path| path.len() <= 4096)
+        .ok_or("`path` is longer than 4096 bytes".into())
+}
+
 /// The `offset` from which a long result goes on.
 pub fn offset(arguments: &Arguments) -> Result<usize, String> {
     match arguments.get("offset") {

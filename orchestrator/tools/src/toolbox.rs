@@ -47,7 +47,7 @@ impl Toolbox {
         self
     }
 
-    /// Runs code and scripts in `sandbox`, and not on this machine. `edit_file` is then not offered.
+    /// Runs code and scripts in `sandbox`, and not on this machine. The file tools are then not offered.
     #[must_use]
     pub fn with_sandbox(mut self, sandbox: Arc<dyn Sandbox>) -> Self {
         self.substitute = Some(sandbox);
@@ -70,7 +70,7 @@ impl Toolbox {
         if let Some(sandbox) = &self.substitute {
             offer
                 .tools
-                .extend([code::python(sandbox.clone(), limit), code::terminal(sandbox.clone(), limit)]);
+                .extend([code::python(sandbox.clone(), None, limit), code::terminal(sandbox.clone(), limit)]);
             return Ok(Some(sandbox.clone()));
         }
         if !code::NAMES.into_iter().chain([skills::RUN_SCRIPT]).any(|name| self.allows(name)) {
@@ -78,10 +78,30 @@ impl Toolbox {
         }
         let Some(policy) = self.host.policy(&mut offer.warnings).await else { return Ok(None) };
         offer.warnings.extend(self.folders.warnings().await);
-        let has_python = policy.python.is_some();
-        let sandbox = code::local_sandbox(policy, workspace.clone());
-        offer.tools.extend(has_python.then(|| code::python(sandbox.clone(), limit)));
-        offer.tools.extend([code::terminal(sandbox.clone(), limit), code::edit_file(workspace)]);
+        if workspace.is_read_only() && policy.unconfined {
+            return Err(Error::invalid(
+                "read_only",
+                "`read_only` needs the sandbox, but [tools] unconfined is true",
+            )
+            .hint("remove `unconfined` from the config, or work on a copy of the folder"));
+        }
+        let sandbox = code::local_sandbox(policy.clone(), workspace.clone());
+        let is_wanted = |name: &str| {
+            self.allows(name) && scope.enabled.as_ref().is_none_or(|it| it.iter().any(|it| it == name))
+        };
+        if code::NAMES.into_iter().any(is_wanted) {
+            offer.folder_note = Some(code::folder_note(&workspace).await);
+        }
+        if policy.python.is_some() {
+            let packages = if is_wanted("python") {
+                Some(self.host.packages(&policy, &self.folders).await)
+            } else {
+                None
+            };
+            offer.tools.push(code::python(sandbox.clone(), packages, limit));
+        }
+        let read = code::read_file(workspace.clone(), policy.hidden.clone(), limit);
+        offer.tools.extend([code::terminal(sandbox.clone(), limit), read, code::edit_file(workspace)]);
         Ok(Some(sandbox))
     }
 

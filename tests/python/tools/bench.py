@@ -36,13 +36,15 @@ def toml(value):
 
 
 class Puppet(BaseHTTPRequestHandler):
-    """A provider that takes the user's message for a call, and then says that it is done."""
+    """A provider that takes the user's last line for a call, and then says that it is done."""
 
     def do_POST(self):
-        last = json.loads(self.rfile.read(int(self.headers["content-length"])))["messages"][-1]
+        self.server.asked = json.loads(self.rfile.read(int(self.headers["content-length"])))
+        last = self.server.asked["messages"][-1]
         delta = {"content": "Done."}
         if last["role"] == "user":
-            call = {"index": 0, "id": "call_1", "type": "function", "function": json.loads(last["content"])}
+            function = json.loads(last["content"].rpartition("\n")[2])
+            call = {"index": 0, "id": "call_1", "type": "function", "function": function}
             delta = {"tool_calls": [call]}
         self.send_response(200)
         self.send_header("content-type", "text/event-stream")

@@ -26,6 +26,9 @@ def refusal(action):
     ("code", "expected"),
     [
         ("print(812 * 77)", ("62524\n", False)),
+        ("n = 812\nn * 77", ("62524\n", False)),
+        ("math.isqrt(49)", ("7\n", False)),
+        ("print('a\nb')", ("a\nb\n", False)),
         ("x = 1", ("(no output)", False)),
         ("import sys; print('é'); print('🐑', file=sys.stderr); print(1)", ("é\n🐑\n1\n", False)),
         ("import os; os.write(1, b'a\\xff')", ("a\ufffd", False)),
@@ -167,6 +170,7 @@ def test_without_a_sandbox_only_an_explicit_setting_runs_code(bench):
     bench.start(env={"DROVER_LANDLOCK_ABI": "0", "SECRET_KEY": "hunter2"}, tools={"unconfined": True})
     assert bench.shell(f"cat {bench.write('outside', 'seen')}; echo $SECRET_KEY") == "seen\n"
     assert "without a sandbox" in bench.cli("tools")
+    assert "needs the sandbox" in refusal(lambda: bench.shell("ls", workdir=bench.project, read_only=True))
 
 
 def test_bad_settings_are_warnings_and_the_rest_works(bench):

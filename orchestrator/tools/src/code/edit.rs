@@ -1,25 +1,28 @@
 //! `edit_file`: creates or changes one file in the work folder, all at once or not at all.
 
-use std::fs::{File, Metadata, Permissions};
-use std::io::{self, Read, Write};
-use std::os::fd::OwnedFd;
-use std::os::unix::fs::{MetadataExt, PermissionsExt, fchown};
+use std::io::{self, Read};
 use std::path::Path;
 use std::sync::Arc;
+use std::time::Duration;
 
 use async_trait::async_trait;
 use drover_agent::{LiveOutput, Tool, ToolResult};
 use drover_chat::{Arguments, ToolSpec};
-use nix::fcntl::{OFlag, openat, renameat};
-use nix::sys::stat::Mode;
-use nix::unistd::{UnlinkatFlags, unlinkat};
 use parking_lot::Mutex;
 use serde_json::{Value, json};
+use similar::TextDiff;
 
 use super::replace::{Edit, MAX_FILE_BYTES};
+use super::write::{may_write, write};
 use crate::arguments::{self, blocking};
-use crate::beneath;
 use crate::folders::{Paths, Workspace};
+use crate::{beneath, output};
+
+/// Of the diff that the model reads, and of the one that a person approves.
+const RESULT_DIFF_BYTES: usize = 2 << 10;
+const PREVIEW_DIFF_BYTES: usize = 256 << 10;
+/// After this the diff is still right, but may be longer than it need be.
+const DIFF_TIME: Duration = Duration::from_secs(1);
 
 /// Two edits of one file at the same time would lose the first.
 static ONE_AT_A_TIME: Mutex<()> = Mutex::new(());
@@ -34,6 +37,7 @@ pub fn edit_file(workspace: Arc<Workspace>) -> Arc<dyn Tool> {
             "old_string": {"type": "string", "description": "The text to replace, with its whitespace."},
             "new_string": {"type": "string", "description": "What takes its place."},
             "replace_all": {"type": "boolean", "description": "Replace every occurrence."},
+            "append": {"type": "boolean", "description": "Add new_string as the file's last lines."},
         },
         "required": ["path", "new_string"],
     });
@@ -51,31 +55,55 @@ impl Tool for EditFile {
         &self.spec
     }
 
+    fn is_idle(&self) -> bool {
+        self.workspace.is_read_only()
+    }
+
+    fn only_reads(&self) -> bool {
+        self.workspace.is_read_only()
+    }
+
+    async fn preview(&self, arguments: Arguments) -> Option<String> {
+        self.run(arguments, Purpose::Preview).await.ok()
+    }
+
     async fn call(&self, arguments: Arguments, _: LiveOutput) -> ToolResult {
-        let outcome = async {
-            let Paths { work, quota, .. } = self.workspace.paths().await?;
-            if work.starts_with(&quota.folder) && quota.used().await > quota.limit {
-                return Err(format!("Cannot edit, because {}", quota.problem()));
-            }
-            blocking(move || {
-                let path = arguments::text(&arguments, "path")?;
-                let edit = Edit {
-                    old: arguments::optional_text(&arguments, "old_string")?.unwrap_or_default(),
-                    new: arguments::text(&arguments, "new_string")?,
-                    all: arguments.get("replace_all") == Some(&Value::Bool(true)),
-                };
-                if path.len() > 4096 {
-                    return Err("`path` is longer than 4096 bytes".into());
-                }
-                apply(&work, path, &edit).map_err(|error| format!("Cannot edit {path}: {error}"))
-            })
-            .await
-        };
-        arguments::result(outcome.await)
+        arguments::result(self.run(arguments, Purpose::Change).await)
     }
 }
 
-fn apply(work: &Path, path: &str, edit: &Edit) -> io::Result<String> {
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Purpose {
+    Change,
+    Preview,
+}
+
+impl EditFile {
+    async fn run(&self, arguments: Arguments, purpose: Purpose) -> Result<String, String> {
+        if self.workspace.is_read_only() {
+            return Err(
+                "Cannot edit, because the work folder is read-only. Describe the change instead.".into()
+            );
+        }
+        let Paths { work, quota, .. } = self.workspace.paths().await?;
+        if work.starts_with(&quota.folder) && quota.used().await > quota.limit {
+            return Err(format!("Cannot edit, because {}", quota.problem()));
+        }
+        blocking(move || {
+            let path = arguments::path(&arguments)?;
+            let edit = Edit {
+                old: arguments::optional_text(&arguments, "old_string")?.unwrap_or_default(),
+                new: arguments::text(&arguments, "new_string")?,
+                all: arguments.get("replace_all") == Some(&Value::Bool(true)),
+                append: arguments.get("append") == Some(&Value::Bool(true)),
+            };
+            apply(&work, path, &edit, purpose).map_err(|error| format!("Cannot edit {path}: {error}"))
+        })
+        .await
+    }
+}
+
+fn apply(work: &Path, path: &str, edit: &Edit, purpose: Purpose) -> io::Result<String> {
     let outside = || io::Error::other("it is outside the work folder; give a path relative to that folder");
     let real = beneath::resolve(work, Path::new(path))?.ok_or_else(outside)?;
     let Some((parent, name)) =
@@ -91,8 +119,11 @@ fn apply(work: &Path, path: &str, edit: &Edit) -> io::Result<String> {
         _ => error,
     };
 
-    let _turn = ONE_AT_A_TIME.lock();
-    let creating = edit.old.is_empty();
+    let creating = edit.old.is_empty() || edit.append;
+    if purpose == Purpose::Preview && creating && !real.exists() {
+        return Ok(diff(path, b"", edit.new.as_bytes(), PREVIEW_DIFF_BYTES));
+    }
+    let turn = ONE_AT_A_TIME.lock();
     let folder = beneath::open_folder(parent, creating.then_some(work)).map_err(missing)?;
     let file = match beneath::open_in(&folder, name) {
         Err(error) if creating && error.kind() == io::ErrorKind::NotFound => {
@@ -107,64 +138,33 @@ fn apply(work: &Path, path: &str, edit: &Edit) -> io::Result<String> {
     }
     let mut content = Vec::new();
     file.take(MAX_FILE_BYTES as u64 + 1).read_to_end(&mut content)?;
-    let (content, count) = edit.apply(&content).map_err(io::Error::other)?;
-    write(&folder, name, &content, Some(&before))?;
-    Ok(if count == 1 { format!("Edited {path}.") } else { format!("Edited {path} in {count} places.") })
-}
-
-/// By the mode alone, because code has none of root's powers either.
-fn may_write(file: &Metadata) -> bool {
-    let in_group = || nix::unistd::getegid().as_raw() == file.gid() || supplementary_group(file.gid());
-    let bit = match () {
-        () if nix::unistd::geteuid().as_raw() == file.uid() => 0o200,
-        () if in_group() => 0o020,
-        () => 0o002,
-    };
-    file.mode() & bit != 0
-}
-
-#[cfg(target_os = "linux")]
-fn supplementary_group(group: u32) -> bool {
-    nix::unistd::getgroups().is_ok_and(|groups| groups.contains(&group.into()))
-}
-
-#[cfg(not(target_os = "linux"))]
-fn supplementary_group(_: u32) -> bool {
-    false
-}
-
-/// Writes beside the file and renames, so a crash or a full disk leaves the old content whole.
-fn write(folder: &OwnedFd, name: &Path, content: &[u8], before: Option<&Metadata>) -> io::Result<()> {
-    let draft = format!(".drover-{}", uuid::Uuid::new_v4().simple());
-    let flags = OFlag::O_WRONLY | OFlag::O_CREAT | OFlag::O_EXCL | beneath::NO_LINKS;
-    let mode = Mode::from_bits_truncate(if before.is_some() { 0o600 } else { 0o666 });
-    let mut file = File::from(openat(folder, draft.as_str(), flags, mode)?);
-    let mut finish = || {
-        file.write_all(content)?;
-        if let Some(before) = before {
-            // Only root can keep another's ownership.
-            let _ = fchown(&file, Some(before.uid()), Some(before.gid()))
-                .or_else(|_| fchown(&file, None, Some(before.gid())));
-            file.set_permissions(Permissions::from_mode(before.mode() & 0o777))?;
+    let (changed, count) = edit.apply(&content).map_err(io::Error::other)?;
+    if purpose == Purpose::Change {
+        write(&folder, name, &changed, Some(&before))?;
+    }
+    drop(turn);
+    let places = if count == 1 { String::new() } else { format!(" in {count} places") };
+    Ok(match purpose {
+        Purpose::Change => {
+            format!("Edited {path}{places}.\n{}", diff(path, &content, &changed, RESULT_DIFF_BYTES))
         }
-        file.sync_all()?;
-        let version = |file: &Metadata| (file.ino(), file.len(), file.ctime(), file.ctime_nsec());
-        let now = beneath::open_in(folder, name).and_then(|file| file.metadata()).ok();
-        if now.as_ref().map(version) != before.map(version) {
-            return Err(io::Error::other("something else changed it meanwhile; read it again"));
-        }
-        Ok(renameat(folder, draft.as_str(), folder, name)?)
-    };
-    finish().inspect_err(|_| {
-        let _ = unlinkat(folder, draft.as_str(), UnlinkatFlags::NoRemoveDir);
+        Purpose::Preview => diff(path, &content, &changed, PREVIEW_DIFF_BYTES),
     })
+}
+
+fn diff(path: &str, old: &[u8], new: &[u8], limit: usize) -> String {
+    let (old, new) = (String::from_utf8_lossy(old), String::from_utf8_lossy(new));
+    let lines = TextDiff::configure().timeout(DIFF_TIME).diff_lines(&old, &new);
+    output::cut(&lines.unified_diff().context_radius(2).header(path, path).to_string(), limit)
 }
 
 #[cfg(test)]
 mod tests {
-    use std::fs;
-    use std::os::unix::fs::symlink;
+    use std::fs::{self, Permissions};
+    use std::os::unix::fs::{MetadataExt, PermissionsExt, symlink};
     use std::path::PathBuf;
+
+    use nix::sys::stat::Mode;
 
     use super::*;
 
@@ -178,7 +178,8 @@ mod tests {
     }
 
     fn edit(work: &Path, path: &str, old: &str, new: &str) -> Result<String, String> {
-        apply(work, path, &Edit { old, new, all: false }).map_err(|error| error.to_string())
+        apply(work, path, &Edit { old, new, all: false, append: false }, Purpose::Change)
+            .map_err(|error| error.to_string())
     }
 
     #[test]

@@ -2,19 +2,27 @@
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::time::Duration;
 
 use async_trait::async_trait;
+use drover_agent::{LiveOutput, Scope};
 use drover_sandbox::{Command, Error, Exit, LocalSandbox, Policy, Python, Sandbox};
 use tokio::sync::{OnceCell, mpsc};
 
-use crate::ToolsConfig;
-use crate::folders::{Paths, Workspace};
+use crate::folders::{Folders, Paths, Workspace};
+use crate::{ToolsConfig, output};
+
+const PACKAGES: &str = "numpy pandas polars scipy sympy matplotlib sklearn torch PIL cv2 openpyxl docx pypdf yaml bs4 requests pytest";
+const FIND_PACKAGES: &str =
+    "import importlib.util, sys; print(*filter(importlib.util.find_spec, sys.argv[1:]), sep='\\n')";
+const FIND_TIME: Duration = Duration::from_secs(10);
 
 pub struct Host {
     policy: Policy,
     python_setting: PathBuf,
     /// Kept only once found, so an interpreter that is installed later needs no restart.
     python: OnceCell<Python>,
+    packages: OnceCell<String>,
     /// Why code cannot be confined.
     problem: OnceCell<Option<String>>,
 }
@@ -32,6 +40,7 @@ impl Host {
             policy,
             python_setting: config.python.clone(),
             python: OnceCell::new(),
+            packages: OnceCell::new(),
             problem: OnceCell::new(),
         }
     }
@@ -66,6 +75,22 @@ impl Host {
         }
         Some(Arc::new(Policy { python: python.ok().cloned(), ..self.policy.clone() }))
     }
+
+    /// Which well-known packages code can import. Found once, so that the prompt stays the same.
+    pub async fn packages(&self, policy: &Arc<Policy>, folders: &Folders) -> &str {
+        let find = async || {
+            let workspace = Arc::new(folders.workspace(&Scope::default()).await.ok()?);
+            let (sandbox, (live, _)) = (local_sandbox(policy.clone(), workspace), LiveOutput::channel());
+            let args =
+                ["-c", FIND_PACKAGES].into_iter().chain(PACKAGES.split(' ')).map(String::from).collect();
+            let command = Command { program: "python3".into(), args, stdin: Vec::new(), read: Vec::new() };
+            let ended = tokio::time::timeout(FIND_TIME, output::run(&*sandbox, command, &live, 4096)).await;
+            let (text, _) = ended.ok()?.ok()?;
+            let found = PACKAGES.split(' ').filter(|name| text.lines().any(|line| line == *name));
+            Some(found.collect::<Vec<_>>().join(", "))
+        };
+        self.packages.get_or_init(async || find().await.unwrap_or_default()).await
+    }
 }
 
 /// This machine's sandbox, in folders that are made on first use.
@@ -90,7 +115,8 @@ impl Sandbox for InWorkspace {
             let _ = output.send(format!("[nothing can be written, because {problem}]\n").into()).await;
         }
         let max_file_bytes = if is_full { 0 } else { quota.limit };
-        let sandbox = LocalSandbox { policy: self.policy.clone(), work, temp, max_file_bytes };
+        let read_only = self.workspace.is_read_only();
+        let sandbox = LocalSandbox { policy: self.policy.clone(), work, temp, read_only, max_file_bytes };
         tokio::select! {
             exit = sandbox.run(command, output) => exit,
             () = quota.exceeded(used) => Err(Error::Stopped(problem)),

@@ -3,11 +3,14 @@
 use memchr::memmem;
 
 pub const MAX_FILE_BYTES: usize = 32 << 20;
+const QUOTED_BYTES: usize = 1000;
 
 pub struct Edit<'a> {
     pub old: &'a str,
     pub new: &'a str,
     pub all: bool,
+    /// Adds `new` at the end, on a line of its own.
+    pub append: bool,
 }
 
 impl Edit<'_> {
@@ -17,13 +20,22 @@ impl Edit<'_> {
         if content.len() > MAX_FILE_BYTES {
             return Err(too_large());
         }
+        if self.append {
+            let (_, new) = self.with_line_ends_of(content);
+            let end = if memmem::find(content, b"\r\n").is_some() { "\r\n" } else { "\n" };
+            let gap = if content.is_empty() || content.ends_with(b"\n") { "" } else { end };
+            let end = if new.ends_with('\n') { "" } else { end };
+            return Ok(([content, gap.as_bytes(), new.as_bytes(), end.as_bytes()].concat(), 1));
+        }
         if self.old.is_empty() && !content.is_empty() {
-            return Err("it already exists; give the text to replace as old_string".into());
+            return Err(
+                "it already exists; give the text to replace as old_string, or add to its end with append"
+                    .into(),
+            );
         }
         let (old, new) = self.with_line_ends_of(content);
         let count = memmem::find_iter(content, &old).count();
-        let first = memmem::find(content, old.as_bytes())
-            .ok_or("old_string is not in it; read the file and copy the text exactly, with its whitespace")?;
+        let first = memmem::find(content, old.as_bytes()).ok_or_else(|| not_found(content))?;
         if !self.all && memmem::rfind(content, old.as_bytes()) != Some(first) {
             let count = count.max(2);
             return Err(format!(
@@ -58,12 +70,24 @@ impl Edit<'_> {
     }
 }
 
+/// A short file is quoted, which saves the turn that would read it.
+fn not_found(content: &[u8]) -> String {
+    match str::from_utf8(content) {
+        Ok(text) if text.len() <= QUOTED_BYTES => {
+            format!(
+                "old_string is not in it. Copy the text exactly, with its whitespace, from the file:\n{text}"
+            )
+        }
+        _ => "old_string is not in it; read the file and copy the text exactly, with its whitespace".into(),
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
 
     fn check(content: &[u8], (old, new, all): (&str, &str, bool), expected: Result<&[u8], &str>) {
-        match (Edit { old, new, all }.apply(content), expected) {
+        match (Edit { old, new, all, append: false }.apply(content), expected) {
             (Ok((result, _)), Ok(expected)) => assert_eq!(result, expected),
             (Err(error), Err(expected)) => assert!(error.contains(expected), "{error}"),
             (result, _) => panic!("{old:?} gave {result:?}"),

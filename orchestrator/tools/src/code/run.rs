@@ -13,10 +13,18 @@ use crate::{arguments, output};
 /// Under the 128 KiB that Linux allows one argument.
 pub const MAX_ARGUMENT_BYTES: usize = 120 << 10;
 
-pub fn python(sandbox: Arc<dyn Sandbox>, limit: usize) -> Arc<dyn Tool> {
-    let description = "Run a Python 3 program in the work folder and return what it prints, so print() what \
-                       you need. Files last between calls; variables do not.";
-    let spec = spec("python", description, "code", "The whole program.");
+/// `packages` names those that are installed, if that is known.
+pub fn python(sandbox: Arc<dyn Sandbox>, packages: Option<&str>, limit: usize) -> Arc<dyn Tool> {
+    let packages = match packages {
+        None => String::new(),
+        Some("") => " Use only the standard library.".into(),
+        Some(names) => format!(" Installed: {names}."),
+    };
+    let description = format!(
+        "Run a Python 3 program in the work folder. Returns what it prints, and the value of a last expression. \
+         Files last between calls; variables do not.{packages}"
+    );
+    let spec = spec("python", &description, "code", "The whole program.");
     Arc::new(Interpreter { spec, argument: "code", command: python_command, sandbox, limit })
 }
 

@@ -27,6 +27,8 @@ pub struct Folders {
     store: Arc<Store>,
     /// `[tools] write`.
     roots: Arc<[PathBuf]>,
+    /// Those, and `[tools] read`.
+    readable_roots: Arc<[PathBuf]>,
     max_size: u64,
     removals: TaskTracker,
     _sweeper: AbortOnDropHandle<()>,
@@ -48,6 +50,7 @@ impl Folders {
         Self {
             store,
             roots,
+            readable_roots: [config.write.as_slice(), &config.read].concat().into(),
             max_size: config.max_folder_size,
             removals,
             _sweeper: AbortOnDropHandle::new(sweeper),
@@ -58,7 +61,8 @@ impl Folders {
     pub async fn workspace(&self, scope: &Scope) -> Result<Workspace, Error> {
         let session = scope.session_id.as_deref().filter(|id| !id.is_empty());
         let session = session.map(|id| session_name(&scope.caller.0, id));
-        let (store, roots, name) = (self.store.clone(), self.roots.clone(), session.clone());
+        let roots = Arc::clone(if scope.read_only { &self.readable_roots } else { &self.roots });
+        let (store, name) = (self.store.clone(), session.clone());
         let workdir = scope.workdir.clone().filter(|path| !path.is_empty());
         let (workdir, lease) = tokio::task::spawn_blocking(move || {
             let workdir = workdir.map(|path| check_workdir(&path, &roots, store.root())).transpose()?;
@@ -69,7 +73,8 @@ impl Folders {
         .map_err(|error| Error::new(ErrorKind::Internal, error.to_string()))??;
         let (store, removals) = (self.store.clone(), self.removals.clone());
         let lease = OnceCell::new_with(lease);
-        Ok(Workspace { store, removals, max_size: self.max_size, session, workdir, lease })
+        let read_only = scope.read_only && workdir.is_some();
+        Ok(Workspace { store, removals, max_size: self.max_size, session, workdir, read_only, lease })
     }
 
     pub async fn warnings(&self) -> Vec<String> {
@@ -97,6 +102,7 @@ pub struct Workspace {
     max_size: u64,
     session: Option<String>,
     workdir: Option<PathBuf>,
+    read_only: bool,
     lease: OnceCell<Lease>,
 }
 
@@ -109,6 +115,15 @@ pub struct Paths {
 }
 
 impl Workspace {
+    pub fn is_read_only(&self) -> bool {
+        self.read_only
+    }
+
+    /// The work folder, unless it has yet to be made.
+    pub fn existing_work(&self) -> Option<PathBuf> {
+        self.workdir.clone().or_else(|| self.lease.get().map(Lease::work))
+    }
+
     pub async fn paths(&self) -> Result<Paths, String> {
         let make = || {
             let (store, session) = (self.store.clone(), self.session.clone());

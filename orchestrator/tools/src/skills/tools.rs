@@ -98,6 +98,14 @@ impl Tool for SkillTool {
         self.shared.catalog.as_deref()
     }
 
+    fn is_idle(&self) -> bool {
+        self.shared.index.skills.is_empty()
+    }
+
+    fn only_reads(&self) -> bool {
+        self.spec.name != RUN_SCRIPT
+    }
+
     fn checks_arguments(&self) -> bool {
         true
     }
