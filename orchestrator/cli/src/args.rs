@@ -67,6 +67,12 @@ pub struct Run {
     /// Let the code tools work in this folder, and not in a scratch one
     #[arg(long)]
     pub dir: Option<PathBuf>,
+    /// Let them read that folder, but change nothing in it
+    #[arg(long)]
+    pub read_only: bool,
+    /// Allow every call without asking
+    #[arg(short, long)]
+    pub yes: bool,
     /// Do not prompt a model again when it announces a call and makes none
     #[arg(long)]
     pub no_nudge: bool,

@@ -1,5 +1,6 @@
 //! A conversation with the service.
 
+use std::collections::HashSet;
 use std::io::IsTerminal;
 
 use anyhow::{Result, bail};
@@ -10,6 +11,7 @@ use nix::sys::signal::Signal;
 use super::display::Display;
 use super::input::Input;
 use super::{json, message};
+use crate::args::Run;
 use crate::client::{Client, Refusal};
 use crate::signals::{Interrupted, Signals};
 use crate::terminal;
@@ -25,6 +27,9 @@ pub struct Chat<'a> {
     input: Input,
     /// `None` prints JSON.
     display: Option<Display>,
+    allows_all: bool,
+    /// The tools that the person has said "always" to.
+    allowed: HashSet<String>,
 }
 
 impl<'a> Chat<'a> {
@@ -33,9 +38,10 @@ impl<'a> Chat<'a> {
         request: ChatRequest,
         images: Vec<Part>,
         input: Input,
-        as_json: bool,
+        args: &Run,
     ) -> Self {
-        Self { client, request, images, input, display: (!as_json).then(Display::default) }
+        let display = (!args.json).then(Display::default);
+        Self { client, request, images, input, display, allows_all: args.yes, allowed: HashSet::new() }
     }
 
     pub async fn converse(&mut self, signals: &mut Signals) -> Result<()> {
@@ -125,12 +131,23 @@ impl<'a> Chat<'a> {
 
     async fn approve(&mut self, call: ApprovalRequired) -> Result<()> {
         let approve =
-            self.input.confirm(&format!("Run {}?", terminal::plain(&call.tool_name)), false).await?;
+            self.allows_all || self.allowed.contains(&call.tool_name) || self.ask(call.tool_name).await?;
         let answer = ApproveRequest { approval_id: call.approval_id, approve };
         // An answer that comes too late was already taken as a no, and the response goes on.
         if let Err(status) = self.client.inference().approve(answer).await {
             terminal::warning(Refusal(status));
         }
         Ok(())
+    }
+
+    async fn ask(&mut self, tool: String) -> Result<bool> {
+        let answer = self.input.ask(&format!("Run {}? [y/N] or always: ", terminal::plain(&tool))).await?;
+        Ok(match answer.as_deref() {
+            Some("a" | "always") => {
+                self.allowed.insert(tool);
+                true
+            }
+            answer => matches!(answer, Some("y" | "yes")),
+        })
     }
 }

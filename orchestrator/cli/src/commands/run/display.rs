@@ -41,6 +41,11 @@ impl Display {
             Event::WorkerRestarted(restart) => {
                 self.heading("restarted", &format!("{}; the answer goes on", restart.reason))
             }
+            Event::ApprovalRequired(call) if !call.preview.is_empty() => {
+                self.last_call.clone_from(&call.tool_call_id);
+                self.heading(&call.tool_name, "")?;
+                diff(&call.preview)
+            }
             Event::ApprovalRequired(call) => self.call(&call.tool_call_id, &call.tool_name, &call.arguments),
             Event::ToolStart(call) => self.call(&call.tool_call_id, &call.tool_name, &call.arguments),
             Event::ToolOutput(output) => {
@@ -136,6 +141,17 @@ impl Display {
             Some(_) => writeln!(io::stderr()),
         }
     }
+}
+
+fn diff(text: &str) -> io::Result<()> {
+    plain(text).lines().try_for_each(|line| {
+        let styled = match line.chars().next() {
+            Some('+') => style(line).green(),
+            Some('-') => style(line).red(),
+            _ => style(line),
+        };
+        writeln!(io::stderr(), "  {}", styled.for_stderr())
+    })
 }
 
 /// Whether the answer and the asides are read together: on a terminal, or after `2>&1`.

@@ -44,13 +44,18 @@ impl Input {
     /// The end of the input is a no.
     pub async fn confirm(&mut self, question: &str, by_default: bool) -> Result<bool> {
         let prompt = format!("{question} {} ", if by_default { "[Y/n]" } else { "[y/N]" });
-        if !io::stdin().is_terminal() {
-            writeln!(io::stderr(), "{prompt}")?;
-        }
-        Ok(match self.line(&prompt, false).await?.map(|line| line.trim().to_lowercase()).as_deref() {
+        Ok(match self.ask(&prompt).await?.as_deref() {
             Some("") => by_default,
             answer => matches!(answer, Some("y" | "yes")),
         })
+    }
+
+    /// The answer in lower case.
+    pub async fn ask(&mut self, prompt: &str) -> Result<Option<String>> {
+        if !io::stdin().is_terminal() {
+            writeln!(io::stderr(), "{prompt}")?;
+        }
+        Ok(self.line(prompt, false).await?.map(|line| line.trim().to_lowercase()))
     }
 }
 

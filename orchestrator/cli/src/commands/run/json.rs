@@ -13,6 +13,9 @@ pub fn event(event: &Event) -> io::Result<()> {
     print(&match event {
         Event::Text(text) => json!({"type": "text", "text": text}),
         Event::Reasoning(text) => json!({"type": "reasoning", "text": text}),
+        Event::ToolArguments(call) => json!({
+            "type": "tool_arguments", "tool_call_id": call.tool_call_id, "tool_name": call.tool_name, "text": call.text,
+        }),
         Event::ToolStart(call) => json!({
             "type": "tool_start",
             "tool_name": call.tool_name,
@@ -31,6 +34,7 @@ pub fn event(event: &Event) -> io::Result<()> {
             "approval_id": call.approval_id,
             "tool_name": call.tool_name,
             "arguments": object(&call.arguments),
+            "preview": Some(&call.preview).filter(|diff| !diff.is_empty()),
         }),
         Event::Nudge(nudge) => json!({"type": "nudge", "attempt": nudge.attempt}),
         Event::WorkerRestarted(restart) => json!({"type": "worker_restarted", "reason": restart.reason}),

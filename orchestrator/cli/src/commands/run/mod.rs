@@ -7,7 +7,7 @@ mod input;
 mod json;
 mod suggest;
 
-use std::io::Read;
+use std::io::{IsTerminal, Read};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use drover_chat::Image;
@@ -38,7 +38,7 @@ pub async fn run(args: Run, mut config: Config) -> Result<()> {
         let model = signals
             .guard(choose::ready_model(&client, args.model.as_deref(), memory_limit, &mut input))
             .await?;
-        let mut chat = Chat::new(&client, ChatRequest { model, ..request }, images, input, args.json);
+        let mut chat = Chat::new(&client, ChatRequest { model, ..request }, images, input, &args);
         match prompt {
             Some(prompt) => chat.answer(prompt, &mut signals).await,
             None => chat.converse(&mut signals).await,
@@ -58,9 +58,13 @@ fn request(args: &Run) -> Result<ChatRequest> {
     let names: Vec<String> = names.collect();
     let every_tool = names == ["all"];
     if args.dir.is_some() && args.tools.is_none() {
-        terminal::notice("--dir is for the code tools: enable them with --tools python,terminal,edit_file.");
+        terminal::notice("--dir is for the code tools: enable them with --tools all.");
     }
+    let is_person = std::io::stdin().is_terminal() && std::io::stderr().is_terminal() && !args.json;
+    let asks = is_person && args.dir.is_some() && !args.read_only && !args.yes;
     Ok(ChatRequest {
+        confirm_changes: asks.then_some(true),
+        read_only: args.read_only.then_some(true),
         messages: args.system.iter().map(|text| message("system", text.clone())).collect(),
         temperature: args.temperature,
         seed: args.seed,
