@@ -1,4 +1,4 @@
-"""Drover against itself: idle prefixes, the disk cache and a draft model."""
+"""Drover against itself: idle prefixes, the disk cache, a draft model and constrained decoding."""
 
 import argparse
 import json
@@ -12,6 +12,7 @@ from pathlib import Path
 from client import chat, user
 from report import heading, over, row, spread
 from servers import Server
+from tasks import CLIENT_TOOLS, TEXT, function
 from turns import drover, running, take_turns
 from workloads import code, filler, rate_of, rewrite, single
 
@@ -76,6 +77,34 @@ def draft(args: argparse.Namespace) -> None:
                 spread(plain, 1),
                 spread(over(drafted, plain), 2),
             )
+
+
+def grammar(args: argparse.Namespace) -> None:
+    """From a cached prompt, so that the time is the grammar's compilation and the decoding."""
+    tools = [function("send_letter", "Send a letter.", text=TEXT), *CLIENT_TOOLS]
+    story = " ".join(filler(random.Random(0), 12).split())
+    call = {"name": "send_letter", "arguments": json.dumps({"text": story})}
+    replies = {
+        "prose": [{"role": "assistant", "content": story}],
+        "call": [
+            {"role": "assistant", "tool_calls": [{"id": "1", "type": "function", "function": call}]},
+            {"role": "tool", "tool_call_id": "1", "content": "Error: the post office was busy. Call again."},
+        ],
+    }
+    heading("Tokens per second", "Constrained", "Free", "Ratio")
+    with running(drover(args, "speculation = false")) as (server,):
+        for name, reply in replies.items():
+            messages = [user(f"Pass this on, word for word: {story}"), *reply, user("Do exactly that again.")]
+            chat(server, messages, 1, 0, tools=tools)
+            rates: dict[bool, list[float]] = {True: [], False: []}
+            for turn in range(2 * args.rounds):
+                is_on = turn % 4 in (0, 3)
+                fields = {"tools": tools, "constrain_tool_calls": is_on}
+                answer = chat(server, messages, 128, 0, None, **fields)
+                if bool(answer.text) != (name == "prose"):
+                    raise RuntimeError(f"the model wrote no {name}: {answer.text!r}")
+                rates[is_on].append(answer.tokens / (time.perf_counter() - answer.started))
+            row(name, spread(rates[True], 1), spread(rates[False], 1), spread(over(rates[True], rates[False]), 2))
 
 
 def leave_page_cache(folder: Path) -> None:

@@ -30,7 +30,8 @@ TRIED = {
 
 
 def main() -> None:
-    extras = {it.__name__: it for it in (latency, memory, features.idle, features.disk, features.draft)}
+    own = (features.idle, features.disk, features.draft, features.grammar)
+    extras = {it.__name__: it for it in (latency, memory, *own)}
     extras |= {"scaling": scaling, "safetensors": safetensors}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--drover", type=Path, required=True)
