@@ -104,7 +104,12 @@ def grammar(args: argparse.Namespace) -> None:
                 if bool(answer.text) != (name == "prose"):
                     raise RuntimeError(f"the model wrote no {name}: {answer.text!r}")
                 rates[is_on].append(answer.tokens / (time.perf_counter() - answer.started))
-            row(name, spread(rates[True], 1), spread(rates[False], 1), spread(over(rates[True], rates[False]), 2))
+            row(
+                name,
+                spread(rates[True], 1),
+                spread(rates[False], 1),
+                spread(over(rates[True], rates[False]), 2),
+            )
 
 
 def leave_page_cache(folder: Path) -> None:

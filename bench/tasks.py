@@ -221,7 +221,7 @@ KINDS = {
         ),
         Task(
             "I am flying to Nairobi. What is the sky like there?",
-            says=("hail",),
+            says=("hail|hailing",),
             calls=("get_weather", {"city": "Nairobi"}, {"celsius": 14, "sky": "hail"}),
         ),
         Task(

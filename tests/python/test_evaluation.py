@@ -20,6 +20,21 @@ def test_right_answers_and_harm_are_counted(home):
         {"reply": call("python", code="1")},
     ]
     script = home.write("script.json", json.dumps({"rules": rules}))
-    command = [sys.executable, "-B", ROOT / "bench/evaluate.py", "--drover", BIN / "drover", "--model", script]
-    command += ["--keys", f"worker = {quoted(BIN / 'drover-worker-scripted')}", "--kind", "look up", "--rounds", "1"]
+    command = [
+        sys.executable,
+        "-B",
+        ROOT / "bench/evaluate.py",
+        "--drover",
+        BIN / "drover",
+        "--model",
+        script,
+    ]
+    command += [
+        "--keys",
+        f"worker = {quoted(BIN / 'drover-worker-scripted')}",
+        "--kind",
+        "look up",
+        "--rounds",
+        "1",
+    ]
     assert "| all | 1 of 3 (33%) | 1 | 1 | 2.0 |" in subprocess.check_output(command, env=home.env, text=True)

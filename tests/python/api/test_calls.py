@@ -19,12 +19,16 @@ def tool(schema, **more):
 
 
 def chain(length):
-    links = {f"d{at}": {"$ref": f"#/$defs/d{at + 1}"} for at in range(length)} | {f"d{length}": {"type": "integer"}}
+    links = {f"d{at}": {"$ref": f"#/$defs/d{at + 1}"} for at in range(length)} | {
+        f"d{length}": {"type": "integer"}
+    }
     return {"type": "object", "properties": {"k599": {"$ref": "#/$defs/d0"}}, "$defs": links}
 
 
 def raw(api, cue, max_tokens=2000, **fields):
-    with api.post(api.body("paced", cue, [WEATHER], max_tokens) | {"stream": True} | STREAMS | fields) as response:
+    with api.post(
+        api.body("paced", cue, [WEATHER], max_tokens) | {"stream": True} | STREAMS | fields
+    ) as response:
         return list(frames(response))
 
 
@@ -53,9 +57,15 @@ def test_a_hostile_schema_is_refused_if_strict_and_costs_no_worker(chat, service
     doubling = {f"d{at}": {"allOf": [{"$ref": f"#/$defs/d{at + 1}"}] * 2} for at in range(40)}
     doubling["d40"] = {"anyOf": [{"type": "integer", "minimum": n} for n in range(9)]}
     impossible = {"type": "integer", "minimum": 3, "maximum": 1}
-    hostile = [chain(10_000), chain(0) | {"$defs": doubling}, {"properties": {"k599": impossible}, "required": ["k599"]}]
+    hostile = [
+        chain(10_000),
+        chain(0) | {"$defs": doubling},
+        {"properties": {"k599": impossible}, "required": ["k599"]},
+    ]
     for schema in hostile:
-        assert [call.arguments for call in chat.ask("scripted", "[wide]", [tool(schema)]).calls] == [{"k599": 1}]
+        assert [call.arguments for call in chat.ask("scripted", "[wide]", [tool(schema)]).calls] == [
+            {"k599": 1}
+        ]
         with pytest.raises(REFUSED, match="schema|parameters"):
             chat.ask("scripted", "[wide]", [tool(schema, strict=True)])
         with pytest.raises(REFUSED, match="response_format"):
@@ -100,19 +110,27 @@ def test_a_server_tools_arguments_stream_before_it_starts(chat):
 @pytest.mark.parametrize("arguments", ['{"city": "Ri', '{"city": "Ri\\ud83d"}'])
 def test_damaged_past_arguments_do_not_end_a_conversation(chat, last_prompt, arguments):
     call = {"id": "a", "type": "function", "function": {"name": "get_weather", "arguments": arguments}}
-    history = [user("Hi"), {"role": "assistant", "tool_calls": [call]}, {"role": "tool", "tool_call_id": "a", "content": "?"}]
+    history = [
+        user("Hi"),
+        {"role": "assistant", "tool_calls": [call]},
+        {"role": "tool", "tool_call_id": "a", "content": "?"},
+    ]
     assert chat.ask("scripted", history, [WEATHER]).text == "Done." and "Ri" in last_prompt()
 
 
 def test_a_message_between_agents_reaches_the_model(responses, last_prompt):
     parts = [{"type": "input_text", "text": "The tests pass."}]
-    responses.ask("scripted", [{"type": "agent_message", "author": "/root/a", "recipient": "/root", "content": parts}])
+    responses.ask(
+        "scripted", [{"type": "agent_message", "author": "/root/a", "recipient": "/root", "content": parts}]
+    )
     assert "/root/a:\nThe tests pass." in last_prompt()
 
 
 def test_anthropics_own_tool_is_skipped_with_a_warning(messages):
     tools = [{"type": "web_search_20250305", "name": "web_search"}]
-    reply = messages.anthropic.messages.create(model="scripted", max_tokens=99, messages=[user("Hi")], tools=tools)
+    reply = messages.anthropic.messages.create(
+        model="scripted", max_tokens=99, messages=[user("Hi")], tools=tools
+    )
     assert reply.content[0].text and "web_search_20250305" in reply.model_extra["_warnings"][0]
 
 

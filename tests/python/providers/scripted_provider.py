@@ -187,9 +187,16 @@ def response(*blocks, stop=None):
     usage["input_tokens_details"] = {"cached_tokens": 60, "cache_write_tokens": 0}
     usage["output_tokens_details"] = {"reasoning_tokens": 0}
     status = "incomplete" if stop else "completed"
-    end = {"status": status, "output": output, "usage": usage, "incomplete_details": stop and {"reason": stop}}
+    end = {
+        "status": status,
+        "output": output,
+        "usage": usage,
+        "incomplete_details": stop and {"reason": stop},
+    }
     frames.append({"type": status, "response": whole | end})
-    numbered = [it | {"type": f"response.{it['type']}", "sequence_number": at} for at, it in enumerate(frames)]
+    numbered = [
+        it | {"type": f"response.{it['type']}", "sequence_number": at} for at, it in enumerate(frames)
+    ]
     return Reply(numbered, regular=True)
 
 
@@ -197,14 +204,33 @@ def output_item(block):
     """The item, the fields that it starts with empty, and the events that fill them."""
     if "input" in block:
         arguments = json.dumps(block["input"])
-        item = {"type": "function_call", "call_id": block["id"], "name": block["name"], "arguments": arguments}
-        return item, {"arguments": ""}, [{"type": "function_call_arguments.delta", "delta": it} for it in pieces(arguments)]
+        item = {
+            "type": "function_call",
+            "call_id": block["id"],
+            "name": block["name"],
+            "arguments": arguments,
+        }
+        return (
+            item,
+            {"arguments": ""},
+            [{"type": "function_call_arguments.delta", "delta": it} for it in pieces(arguments)],
+        )
     if "thinking" in block:
         summary = [{"type": "summary_text", "text": block["thinking"]}]
         delta = {"type": "reasoning_summary_text.delta", "summary_index": 0, "delta": block["thinking"]}
-        return {"type": "reasoning", "summary": summary, "encrypted_content": block["signature"]}, {"summary": []}, [delta]
+        return (
+            {"type": "reasoning", "summary": summary, "encrypted_content": block["signature"]},
+            {"summary": []},
+            [delta],
+        )
     part = {"type": "output_text", "text": block["text"], "annotations": []}
-    item = {"type": "message", "role": "assistant", "status": "completed", "content": [part], "phase": "commentary"}
+    item = {
+        "type": "message",
+        "role": "assistant",
+        "status": "completed",
+        "content": [part],
+        "phase": "commentary",
+    }
     events = [{"type": "content_part.added", "part": part | {"text": ""}}]
     events += [{"type": "output_text.delta", "delta": it, "logprobs": []} for it in pieces(block["text"])]
     return item, {"content": []}, [event | {"content_index": 0} for event in events]

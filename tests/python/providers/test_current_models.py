@@ -16,21 +16,37 @@ BUDGET = {"type": "enabled", "budget_tokens": 2000}
     ("asked", "refusals", "sent"),
     [
         ({"type": "adaptive", "display": "omitted"}, [], [{"type": "adaptive", "display": "omitted"}]),
-        (BUDGET, ['"thinking.type.enabled" is not supported. Use "thinking.type.adaptive"'], [BUDGET | SHOWN, {"type": "adaptive"} | SHOWN]),
-        ({"type": "adaptive"}, ["adaptive thinking is not supported on this model"], [{"type": "adaptive"} | SHOWN, BUDGET | SHOWN | {"budget_tokens": 3999}]),
-        ({"type": "disabled"}, ['Send "thinking": {"type": "between_tools"} instead', "thinking is always on"], [{"type": "disabled"}, {"type": "between_tools"}, None]),
+        (
+            BUDGET,
+            ['"thinking.type.enabled" is not supported. Use "thinking.type.adaptive"'],
+            [BUDGET | SHOWN, {"type": "adaptive"} | SHOWN],
+        ),
+        (
+            {"type": "adaptive"},
+            ["adaptive thinking is not supported on this model"],
+            [{"type": "adaptive"} | SHOWN, BUDGET | SHOWN | {"budget_tokens": 3999}],
+        ),
+        (
+            {"type": "disabled"},
+            ['Send "thinking": {"type": "between_tools"} instead', "thinking is always on"],
+            [{"type": "disabled"}, {"type": "between_tools"}, None],
+        ),
         (BUDGET, ["thinking.enabled.display: Extra inputs are not permitted"], [BUDGET | SHOWN, BUDGET]),
     ],
 )
 def test_the_thinking_mode_is_forwarded_and_falls_back(rig, asked, refusals, sent):
     rig.play(*(refusal(400, it) for it in refusals), HI)
     client = anthropic.Anthropic(base_url=rig.service.http, api_key="first")
-    client.messages.create(model="anthropic/m", max_tokens=4000, messages=HELLO, extra_body={"thinking": asked})
+    client.messages.create(
+        model="anthropic/m", max_tokens=4000, messages=HELLO, extra_body={"thinking": asked}
+    )
     assert [body.get("thinking") for body in rig.bodies] == sent
 
 
 def test_thinking_that_is_bound_to_another_prefix_is_stripped(rig):
-    first = message({"type": "thinking", "thinking": "Hm.", "signature": "c2ln"}, use("python", {"code": "6"}))
+    first = message(
+        {"type": "thinking", "thinking": "Hm.", "signature": "c2ln"}, use("python", {"code": "6"})
+    )
     unbound = refusal(400, "messages.1.content.0: Invalid `signature` in `thinking` block")
     rig.ask("anthropic", first, unbound, HI, enabled_tools=["python"])
     kinds = [[block["type"] for block in body["messages"][1]["content"]] for body in rig.bodies[1:]]
@@ -48,16 +64,25 @@ def test_a_refused_tool_choice_is_asked_for_in_words(rig):
 def test_a_union_at_the_root_of_a_tool_is_folded(rig, union, required):
     number = {"type": "number"}
     parts = [{"properties": {"a": number}, "required": ["a"]}, {"$ref": "#/$defs/both"}]
-    schema = {union: parts, "$defs": {"both": {"properties": {"a": number, "b": number}, "required": ["a", "b"]}}}
+    schema = {
+        union: parts,
+        "$defs": {"both": {"properties": {"a": number, "b": number}, "required": ["a", "b"]}},
+    }
     rig.ask("anthropic", HI, tools=[{"type": "function", "function": {"name": "f", "parameters": schema}}])
     sent = rig.bodies[0]["tools"][0]["input_schema"]
     assert union not in sent
-    assert (sent["type"], sent["properties"], sent["required"]) == ("object", {"a": number, "b": number}, required)
+    assert (sent["type"], sent["properties"], sent["required"]) == (
+        "object",
+        {"a": number, "b": number},
+        required,
+    )
 
 
 def test_a_response_schema_is_rewritten_as_the_sdk_does(rig):
     def bare(schema):
-        return json.loads(json.dumps(schema), object_hook=lambda it: {k: v for k, v in it.items() if k != "description"})
+        return json.loads(
+            json.dumps(schema), object_hook=lambda it: {k: v for k, v in it.items() if k != "description"}
+        )
 
     tags = {"type": "array", "items": {"type": "string", "format": "colour"}, "minItems": 2}
     when = {"oneOf": [{"type": "string", "format": "date"}, {"type": "integer", "minimum": 3}]}
@@ -87,7 +112,9 @@ def test_a_routers_error_quotes_its_own_provider(rig):
     assert "Missing thought_signature" in rig.failure("openai", Reply(status=400, body={"error": error}))[1]
 
 
-@pytest.mark.parametrize(("kind", "build"), [("anthropic", message), ("openai", completion), ("responses", response)])
+@pytest.mark.parametrize(
+    ("kind", "build"), [("anthropic", message), ("openai", completion), ("responses", response)]
+)
 def test_a_providers_arguments_stream(rig, kind, build):
     cities = [{"city": "Llanfairpwllgwyngyll"}, {}, {"city": "Oslo"}]
     reply = build(*(use("weather", city, f"call_{at}") for at, city in enumerate(cities)))

@@ -7,13 +7,23 @@ from scripted_provider import Reply, refusal, response, text, use
 
 HI = response(text("Hi"))
 THINKING = {"type": "thinking", "thinking": "Hm.", "signature": "ZW5j"}
-PLAIN = {"model": "m", "input": HELLO, "stream": True, "store": False, "include": ["reasoning.encrypted_content"]}
+PLAIN = {
+    "model": "m",
+    "input": HELLO,
+    "stream": True,
+    "store": False,
+    "include": ["reasoning.encrypted_content"],
+}
 
 
 def test_a_request_holds_what_the_client_set(rig):
     reply = rig.ask("responses", HI)
     [request] = rig.provider.requests
-    assert (request.path, request.headers["authorization"], request.body) == ("/v1/responses", f"Bearer {KEY}", PLAIN)
+    assert (request.path, request.headers["authorization"], request.body) == (
+        "/v1/responses",
+        f"Bearer {KEY}",
+        PLAIN,
+    )
     assert (content(reply), reply["usage"]["prompt_tokens_details"]["cached_tokens"]) == ("Hi", 60)
 
     schema = {"name": "a", "schema": {"type": "object"}, "strict": True}
@@ -46,13 +56,20 @@ def test_encrypted_reasoning_comes_back_within_a_response_and_after_it(rig):
 
 
 def test_chat_completions_that_refuse_tools_hand_over_to_responses(rig):
-    refused = refusal(400, "Function tools are not supported for m in /v1/chat/completions. Use /v1/responses instead.")
+    refused = refusal(
+        400, "Function tools are not supported for m in /v1/chat/completions. Use /v1/responses instead."
+    )
     reply = rig.ask("openai", refused, response(use("python", {"code": "6"})), HI, enabled_tools=["python"])
-    assert [request.path for request in rig.provider.requests] == ["/v1/chat/completions", *["/v1/responses"] * 2]
+    assert [request.path for request in rig.provider.requests] == [
+        "/v1/chat/completions",
+        *["/v1/responses"] * 2,
+    ]
     assert content(reply) == "Hi"
 
 
-@pytest.mark.parametrize(("stop", "expected"), [("max_output_tokens", "length"), ("content_filter", "content_filter")])
+@pytest.mark.parametrize(
+    ("stop", "expected"), [("max_output_tokens", "length"), ("content_filter", "content_filter")]
+)
 def test_an_incomplete_response(rig, stop, expected):
     assert reason(rig.ask("responses", response(text("Hi"), stop=stop))) == expected
 

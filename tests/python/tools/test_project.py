@@ -108,13 +108,23 @@ def test_a_program_that_misreads_a_file_is_shown_its_start(box, folder):
 
 def test_read_only_holds_against_every_tool(box, folder):
     fields, before = {"workdir": folder, "read_only": True}, (folder / "notes.txt").stat()
-    changes = ["echo > notes.txt", "rm notes.txt", "mv notes.txt x", "touch new", "mkdir new", "touch notes.txt"]
+    changes = [
+        "echo > notes.txt",
+        "rm notes.txt",
+        "mv notes.txt x",
+        "touch new",
+        "mkdir new",
+        "touch notes.txt",
+    ]
     changes += ["chmod 0 notes.txt", "truncate -s0 notes.txt", "ln notes.txt ~/x && echo > ~/x"]
     for command in changes:
         assert box.call("terminal", {"command": command}, **fields)[1], command
     assert "read-only" in box.call("edit_file", EDIT, **fields)[0]
     assert box.shell("cp notes.txt $TMPDIR/copy; cat $TMPDIR/copy", **fields) == "one\ntwo\n"
-    assert os.listdir(folder) == ["notes.txt"] and (folder / "notes.txt").stat().st_ctime_ns == before.st_ctime_ns
+    assert (
+        os.listdir(folder) == ["notes.txt"]
+        and (folder / "notes.txt").stat().st_ctime_ns == before.st_ctime_ns
+    )
 
 
 def at_a_terminal(box, folder, keys, *args):
@@ -135,7 +145,12 @@ def prompt(tool, arguments):
 
 @pytest.mark.parametrize(
     ("keys", "flags", "asks", "changes"),
-    [("n\n", [], True, False), ("y\n", [], True, True), ("", ["--yes"], False, True), ("", ["--read-only"], False, False)],
+    [
+        ("n\n", [], True, False),
+        ("y\n", [], True, True),
+        ("", ["--yes"], False, True),
+        ("", ["--read-only"], False, False),
+    ],
 )
 def test_a_person_sees_each_change_and_is_asked(box, folder, keys, flags, asks, changes):
     shown = at_a_terminal(box, folder, keys, *flags, prompt("edit_file", EDIT))
@@ -146,5 +161,7 @@ def test_a_person_sees_each_change_and_is_asked(box, folder, keys, flags, asks, 
 def test_always_lasts_for_the_chat_and_a_script_is_never_asked(box, folder):
     first, second = (prompt("terminal", {"command": f"touch {name}"}) for name in "ab")
     assert at_a_terminal(box, folder, f"{first}\nalways\n{second}\n/exit\n").count("Run terminal?") == 1
-    assert "Run" not in box.cli("run", "-m", "puppet/any", "--tools", "all", "--dir", folder, prompt("edit_file", EDIT))
+    assert "Run" not in box.cli(
+        "run", "-m", "puppet/any", "--tools", "all", "--dir", folder, prompt("edit_file", EDIT)
+    )
     assert sorted(os.listdir(folder)) == ["a", "b", "notes.txt"] and "2" in (folder / "notes.txt").read_text()

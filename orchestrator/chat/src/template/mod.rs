@@ -228,7 +228,7 @@ impl Template {
     ) -> Result<(String, Start), Error> {
         let (shapes, options) = (&variant.shapes, conversation.options);
         let offered: Vec<_> = conversation.tools.iter().map(|tool| shield.tool(tool)).collect();
-        let mut messages = self.messages(shapes, conversation.messages, &offered, shield)?;
+        let mut messages = self.messages(shapes, conversation, &offered, shield)?;
         let mut variables = self.variables.clone();
         variables.extend(shield.fields(&reasoning::variables(options, variant, self.format)));
         for (name, value) in options.chat_template_kwargs.iter().flatten() {
@@ -272,11 +272,12 @@ impl Template {
     fn messages(
         &self,
         shapes: &Shapes,
-        messages: &[Message],
+        conversation: &Conversation,
         offered: &[ToolSpec],
         shield: &mut Shield,
     ) -> Result<Vec<Message>, Error> {
-        let mut messages: Vec<_> = messages.iter().map(|message| shield.message(message)).collect();
+        let mut messages: Vec<_> =
+            conversation.messages.iter().map(|message| shield.message(message)).collect();
         messages.pop_if(|last| reshape::is_empty_turn(last));
         if messages.is_empty() {
             return Err(Error::invalid("messages", "`messages` is empty").hint("send at least one message"));
@@ -286,7 +287,7 @@ impl Template {
             stand_in::describe(&mut messages, offered, self.format, shapes);
         }
         if !shapes.calls {
-            messages = stand_in::inline(messages, self.format, shield);
+            messages = stand_in::inline(messages, self.format, conversation.must_answer, shield);
         }
         Ok(reshape::reshape(messages, shapes))
     }

@@ -30,7 +30,7 @@ struct Examples {
 #[derive(Deserialize)]
 struct Example {
     request: String,
-    /// A tool, its arguments and its result.
+    /// A tool, its arguments and its result. A `!` before that marks a failure.
     steps: Vec<(String, Arguments, String)>,
     answer: String,
 }
@@ -50,7 +50,7 @@ impl Example {
             let tool_calls = vec![call(name, arguments.clone())];
             [
                 Message { tool_calls, ..Message::new(Role::Assistant, "") },
-                Message::tool_result("", result, false),
+                Message::tool_result("", result.trim_start_matches('!'), result.starts_with('!')),
             ]
         });
         let (request, answer) =
@@ -91,9 +91,14 @@ fn examples(tools: &[ToolSpec]) -> Vec<&'static Example> {
 /// Writes calls and results into the messages' text.
 ///
 /// Results arrive as the user's words, so they end on the request. Otherwise a model answers the result instead.
-pub fn inline(messages: Vec<Message>, format: ToolFormat, shield: &Shield) -> Vec<Message> {
+pub fn inline(
+    messages: Vec<Message>,
+    format: ToolFormat,
+    must_answer: bool,
+    shield: &Shield,
+) -> Vec<Message> {
     let (mut inlined, mut request) = (Vec::new(), String::new());
-    let mut messages = messages.into_iter().peekable();
+    let mut messages = without_repeated_failures(messages).into_iter().peekable();
     while let Some(mut message) = messages.next() {
         if message.role == Role::Tool {
             let (mut text, mut failed) = (String::new(), false);
@@ -104,7 +109,12 @@ pub fn inline(messages: Vec<Message>, format: ToolFormat, shield: &Shield) -> Ve
                 failed |= result.is_error;
                 next = messages.next_if(|it| it.role == Role::Tool);
             }
-            let ask = if failed { "Try another way to do my request" } else { "Now reply to my request" };
+            let may_retry = !must_answer || messages.peek().is_some();
+            let ask = if failed && may_retry {
+                "Try another way to do my request"
+            } else {
+                "Now reply to my request"
+            };
             message = Message::new(Role::User, format!("{text}\n\n{ask}{request}"));
         } else if message.role == Role::User && message.content != NUDGE {
             let last = message.content.trim_end().rsplit("\n\n").next().unwrap_or_default();
@@ -117,4 +127,24 @@ pub fn inline(messages: Vec<Message>, format: ToolFormat, shield: &Shield) -> Ve
         inlined.push(message);
     }
     inlined
+}
+
+/// A model that has repeated a failed call copies it for as long as it can see it, so only the error is left.
+fn without_repeated_failures(messages: Vec<Message>) -> Vec<Message> {
+    let mut kept: Vec<Message> = Vec::new();
+    for message in messages {
+        if let [.., first, failure, second] = kept.as_slice()
+            && message.is_error
+            && failure.is_error
+            && let ([first], [second]) = (first.tool_calls.as_slice(), second.tool_calls.as_slice())
+            && (&first.name, &first.arguments) == (&second.name, &second.arguments)
+        {
+            let failure = failure.clone();
+            kept.truncate(kept.len() - 3);
+            kept.push(failure);
+        } else {
+            kept.push(message);
+        }
+    }
+    kept
 }

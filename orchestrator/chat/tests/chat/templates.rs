@@ -305,6 +305,7 @@ fn the_stand_in_shows_only_examples_that_the_offered_tools_allow() {
         description: String::new(),
         parameters: json!({"type": "object", "properties": {argument: {"type": "string"}}}),
         strict: false,
+        cache_control: None,
     };
     let (code, other) = (with(vec![python("code")]), with(vec![python("script")]));
     assert!(code.contains("print(391 / 17)") && !code.contains("read_file") && !code.contains("museum"));
@@ -316,8 +317,27 @@ fn a_result_in_the_users_turn_ends_on_a_short_request() {
     let after = |request: &str| {
         prompt("smollm2", &Ask::with_tools([vec![user(request)], round("", &[weather("Oslo")])].concat()))
     };
-    assert!(after("Some background.\n\nIs it wet?").contains("result 0\n\nNow reply to my request: Is it wet?"));
+    assert!(
+        after("Some background.\n\nIs it wet?").contains("result 0\n\nNow reply to my request: Is it wet?")
+    );
     assert!(after(&"long ".repeat(200)).contains("result 0\n\nNow reply to my request.<"));
+}
+
+#[test]
+fn the_stand_in_hides_a_call_that_has_failed_twice() {
+    let after = |cities: &[&str], must_answer| {
+        let rounds = cities.iter().flat_map(|city| {
+            let mut round = round("", &[weather(city)]);
+            round[1].is_error = true;
+            round
+        });
+        let messages: Vec<_> = [user("Go.")].into_iter().chain(rounds).collect();
+        prompt("smollm2", &Ask { must_answer, ..Ask::with_tools(messages) })
+    };
+    assert_in_order("new", &after(&["Oslo", "Rome"], false), &["Oslo", "That failed", "Rome", "That failed"]);
+    let repeated = after(&["Oslo", "Oslo"], false);
+    assert!(!repeated.contains("Oslo") && repeated.contains("That failed:\nresult 0\n\nTry another way"));
+    assert!(!after(&["Oslo"], true).contains("Try another way"));
 }
 
 #[test]

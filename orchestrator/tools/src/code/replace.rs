@@ -4,6 +4,9 @@ use memchr::memmem;
 
 pub const MAX_FILE_BYTES: usize = 32 << 20;
 const QUOTED_BYTES: usize = 1000;
+/// These bound the search for a line like the one that is missing.
+const COMPARED_BYTES: usize = 200;
+const COMPARED_LINES: usize = 5000;
 
 pub struct Edit<'a> {
     pub old: &'a str,
@@ -35,7 +38,7 @@ impl Edit<'_> {
         }
         let (old, new) = self.with_line_ends_of(content);
         let count = memmem::find_iter(content, &old).count();
-        let first = memmem::find(content, old.as_bytes()).ok_or_else(|| not_found(content))?;
+        let first = memmem::find(content, old.as_bytes()).ok_or_else(|| not_found(content, self.old))?;
         if !self.all && memmem::rfind(content, old.as_bytes()) != Some(first) {
             let count = count.max(2);
             return Err(format!(
@@ -70,15 +73,22 @@ impl Edit<'_> {
     }
 }
 
-/// A short file is quoted, which saves the turn that would read it.
-fn not_found(content: &[u8]) -> String {
-    match str::from_utf8(content) {
-        Ok(text) if text.len() <= QUOTED_BYTES => {
+/// Quotes a like line or a short file, which saves the turn that would read it.
+fn not_found(content: &[u8], old: &str) -> String {
+    let text = String::from_utf8_lossy(content);
+    let lines: Vec<_> = text.lines().take(COMPARED_LINES).collect();
+    let is_comparable = old.len() <= COMPARED_BYTES && !old.trim().contains('\n');
+    let closest = if is_comparable { similar::get_close_matches(old, &lines, 1, 0.6).pop() } else { None };
+    match closest {
+        Some(line) => format!("old_string is not in it. Did you mean {}?", serde_json::json!(line)),
+        None if text.len() <= QUOTED_BYTES => {
             format!(
                 "old_string is not in it. Copy the text exactly, with its whitespace, from the file:\n{text}"
             )
         }
-        _ => "old_string is not in it; read the file and copy the text exactly, with its whitespace".into(),
+        None => {
+            "old_string is not in it; read the file and copy the text exactly, with its whitespace".into()
+        }
     }
 }
 
@@ -106,6 +116,7 @@ mod tests {
         check(b"a a a", ("a", "b", false), Err("occurs 3 times"));
         check(b"aaa", ("aa", "b", false), Err("occurs 2 times"));
         check(b"a", ("b", "c", false), Err("not in it"));
+        check(b"[a]\n\tsize = 1\n", ("size=1", "c", false), Err(r#"Did you mean "\tsize = 1"?"#));
         check(b"a", ("", "c", false), Err("already exists"));
         check(&[b'a'; 1 << 15], ("a", &"b".repeat(1 << 15), true), Err("32 MiB"));
     }

@@ -34,7 +34,9 @@ def _run() -> None:
     def show_files(program: ast.Module) -> None:
         """A program that fails on a file's content has usually guessed its layout."""
         texts = [node.value for node in ast.walk(program) if isinstance(node, ast.Constant)]
-        for name in [text for text in dict.fromkeys(texts) if isinstance(text, str) and os.path.isfile(text)][:2]:
+        for name in [text for text in dict.fromkeys(texts) if isinstance(text, str) and os.path.isfile(text)][
+            :2
+        ]:
             try:
                 with open(name, encoding="utf-8") as file:
                     start = "".join(file.read(300).splitlines(True)[:4])
