@@ -84,7 +84,7 @@ def grammar(args: argparse.Namespace) -> None:
     tools = [function("send_letter", "Send a letter.", text=TEXT), *CLIENT_TOOLS]
     story = " ".join(filler(random.Random(0), 12).split())
     call = {"name": "send_letter", "arguments": json.dumps({"text": story})}
-    replies = {
+    replies: dict[str, list[dict]] = {
         "prose": [{"role": "assistant", "content": story}],
         "call": [
             {"role": "assistant", "tool_calls": [{"id": "1", "type": "function", "function": call}]},

@@ -68,6 +68,7 @@ SCRIPTS: dict[str, Json] = {
     "scripted": {"rules": RULES, "record": "scripted.jsonl"},
     "nudging": {"rules": RULES, "nudge_by_default": True},
     "short": {"rules": RULES, "context": 512},
+    "roomy": {"rules": RULES, "context": 1 << 20},
     "slow": {"rules": RULES, "step_ms": 20, "record": "slow.jsonl"},
     # Slow enough that a call arrives in many pieces.
     "paced": {"rules": RULES, "step_ms": 1},

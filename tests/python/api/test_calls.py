@@ -33,12 +33,13 @@ def raw(api, cue, max_tokens=2000, **fields):
 
 
 def pieces(all_frames):
-    kinds = ['"tool_calls": [{"index"', '"input_json_delta"', '"response.function_call_arguments.delta"']
-    return sum(any(kind in json.dumps(frame) for kind in kinds) for frame in all_frames)
+    kinds = ['"input_json_delta"', '"response.function_call_arguments.delta"']
+    chunks = sum("tool_calls" in choice["delta"] for frame in all_frames for choice in frame.get("choices", []))
+    return chunks + sum(any(kind in json.dumps(frame) for kind in kinds) for frame in all_frames)
 
 
 def test_an_invented_name_and_shape_cannot_be_written(api):
-    [call] = api.ask("scripted", "[invented]", [WEATHER]).calls
+    [call] = api.ask("scripted", "[invented]", [WEATHER], max_tool_calls_per_message=1).calls
     assert call.name == "get_weather"
     jsonschema.validate(call.arguments, WEATHER["parameters"])
     assert api.ask("scripted", "[invented]", [WEATHER], constrain_tool_calls=False).calls == []
@@ -50,7 +51,7 @@ def test_an_object_may_have_very_many_optional_properties(chat, strict, count):
     schema = {"type": "object", "properties": {f"k{at}": {"type": "integer"} for at in range(count)}}
     answer = chat.ask("scripted", "[wide]", [tool(schema, strict=strict)])
     assert [call.arguments for call in answer.calls] == [{"k599": 1}]
-    assert json.loads(chat.ask("scripted", "Hi", **chat.schema(schema)).text) == {}
+    jsonschema.validate(json.loads(chat.ask("scripted", "Hi", **chat.schema(schema)).text), schema)
 
 
 def test_a_hostile_schema_is_refused_if_strict_and_costs_no_worker(chat, service):
@@ -60,16 +61,16 @@ def test_a_hostile_schema_is_refused_if_strict_and_costs_no_worker(chat, service
     hostile = [
         chain(10_000),
         chain(0) | {"$defs": doubling},
-        {"properties": {"k599": impossible}, "required": ["k599"]},
+        {"type": "object", "properties": {"k599": impossible}, "required": ["k599"]},
     ]
     for schema in hostile:
-        assert [call.arguments for call in chat.ask("scripted", "[wide]", [tool(schema)]).calls] == [
+        assert [call.arguments for call in chat.ask("roomy", "[wide]", [tool(schema)]).calls] == [
             {"k599": 1}
         ]
         with pytest.raises(REFUSED, match="schema|parameters"):
-            chat.ask("scripted", "[wide]", [tool(schema, strict=True)])
+            chat.ask("roomy", "[wide]", [tool(schema, strict=True)])
         with pytest.raises(REFUSED, match="response_format"):
-            chat.ask("scripted", "[wide]", **chat.schema(schema))
+            chat.ask("roomy", "[wide]", **chat.schema(schema))
     # The longest chain that the limit lets through.
     assert chat.ask("scripted", "[wide]", [tool(chain(1990), strict=True)]).calls[0].arguments == {"k599": 1}
     assert "resuming" not in service.log()

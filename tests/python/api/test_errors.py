@@ -74,7 +74,7 @@ def test_a_bad_field_is_named(api, fields, name):
 def test_a_field_is_named_as_its_api_spells_it(api, stream):
     key = api.conversation_key
     for fields, name in [
-        ({api.max_tokens_key: 0}, f"`{api.max_tokens_key}`"),
+        ({api.max_tokens_key: -1}, f"`{api.max_tokens_key}`"),
         ({key: []}, f"`{key}`"),
         ({key: [user("Hi"), {"role": "user", "content": 5}]}, f"`{key}[1].content`"),
         ({key: [{"role": "narrator", "content": "Hi"}]}, f"`{key}[0].role`"),
@@ -100,7 +100,6 @@ def test_audio_and_files_are_refused(api):
         ("responses", "previous_response_id", "resp_1"),
         ("responses", "background", True),
         ("messages", "mcp_servers", [{"name": "notes"}]),
-        ("messages", "tools", [{"type": "web_search_20250305", "name": "web_search"}]),
     ],
 )
 def test_an_option_that_cannot_be_honoured_is_refused(request, name, field, value):

@@ -157,5 +157,6 @@ def test_an_alias_reaches_its_model(messages):
 
 def test_a_models_capabilities_come_from_its_files(chat):
     supports = {model.id: model.supports for model in chat.openai.models.list()}
-    assert supports["starter"] == ["completion", "chat", "tools"]
-    assert supports["base-gguf"] == supports["base-safetensors"] == ["completion", "chat"]
+    # The base model's template has no tools, so the stand-in gives it them.
+    for name in ["starter", "base-gguf", "base-safetensors"]:
+        assert supports[name] == ["completion", "chat", "tools"]

@@ -78,7 +78,7 @@ def test_a_full_request(rig):
         "top_k": 4,
         "stop_sequences": ["END"],
         "max_tokens": 2000,
-        "thinking": {"type": "enabled", "budget_tokens": 1999},
+        "thinking": {"type": "enabled", "budget_tokens": 1999, "display": "summarized"},
         "output_config": {"effort": "low"},
     }
 

@@ -31,7 +31,7 @@ def refusal(action):
         ("print('a\nb')", ("a\nb\n", False)),
         ("x = 1", ("(no output)", False)),
         ("import sys; print('é'); print('🐑', file=sys.stderr); print(1)", ("é\n🐑\n1\n", False)),
-        ("import os; os.write(1, b'a\\xff')", ("a\ufffd", False)),
+        ("import os; _ = os.write(1, b'a\\xff')", ("a\ufffd", False)),
         ("print(sorted(name for name in dir() if name[:2] != '__'))", ("[]\n", False)),
         ("print('so far', end=''); raise SystemExit(3)", ("so far\n[exit code: 3]", True)),
         ("import os; os.abort()", ("[killed by SIGABRT]\n[exit code: 134]", True)),
@@ -180,3 +180,8 @@ def test_bad_settings_are_warnings_and_the_rest_works(bench):
     listing = bench.cli("tools")
     for warning in ["`python0` was not found", "`edit-file` in [tools] allow", "absent in [tools] read"]:
         assert warning in listing
+
+
+def test_a_syntax_error_shows_only_the_programs_own_line(box):
+    text, failed = box.call("python", {"code": "print(1"})
+    assert failed and text.startswith('  File "code.py", line 1\n') and "SyntaxError" in text

@@ -18,7 +18,7 @@ use serde_json::{Value, json};
 
 /// A Hermes call, as a model writes it.
 fn call(name: &str, arguments: Value) -> String {
-    format!("<tool_call>\n{}\n</tool_call>", json!({"name": name, "arguments": arguments}))
+    format!("<tool_call>\n{{\"name\": \"{name}\", \"arguments\": {arguments}}}\n</tool_call>")
 }
 
 /// A script whose answer never ends.

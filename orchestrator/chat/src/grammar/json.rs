@@ -21,7 +21,8 @@ pub fn rule(schema: &Value, exact: bool) -> String {
         // Without their notes, most arguments share a few rules.
         schema.retain(|key, _| !["title", "description", "default", "examples"].contains(&key.as_str()));
     });
-    schema["x-guidance"] = json!({"whitespace_pattern": WHITESPACE, "lenient": !exact});
+    // A model that starts on `\u00e9` must be let finish, or it writes a control character instead.
+    schema["x-guidance"] = json!({"whitespace_pattern": WHITESPACE, "lenient": !exact, "json_allow_general_unicode_escapes": true});
     format!("%json {schema}")
 }
 

@@ -69,7 +69,8 @@ def _run() -> None:
         import traceback
 
         frames = error.__traceback__
-        traceback.print_exception(type(error), error, frames and frames.tb_next)
+        # An empty program is one that did not parse, so no frame is its own.
+        traceback.print_exception(type(error), error, frames.tb_next if frames and program.body else None)
         if isinstance(error, ModuleNotFoundError):
             print("It is not installed. Use the standard library instead.", file=sys.stderr)
         elif isinstance(error, (AttributeError, LookupError, TypeError, ValueError)):
