@@ -34,7 +34,9 @@ def raw(api, cue, max_tokens=2000, **fields):
 
 def pieces(all_frames):
     kinds = ['"input_json_delta"', '"response.function_call_arguments.delta"']
-    chunks = sum("tool_calls" in choice["delta"] for frame in all_frames for choice in frame.get("choices", []))
+    chunks = sum(
+        "tool_calls" in choice["delta"] for frame in all_frames for choice in frame.get("choices", [])
+    )
     return chunks + sum(any(kind in json.dumps(frame) for kind in kinds) for frame in all_frames)
 
 
@@ -64,9 +66,7 @@ def test_a_hostile_schema_is_refused_if_strict_and_costs_no_worker(chat, service
         {"type": "object", "properties": {"k599": impossible}, "required": ["k599"]},
     ]
     for schema in hostile:
-        assert [call.arguments for call in chat.ask("roomy", "[wide]", [tool(schema)]).calls] == [
-            {"k599": 1}
-        ]
+        assert [call.arguments for call in chat.ask("roomy", "[wide]", [tool(schema)]).calls] == [{"k599": 1}]
         with pytest.raises(REFUSED, match="schema|parameters"):
             chat.ask("roomy", "[wide]", [tool(schema, strict=True)])
         with pytest.raises(REFUSED, match="response_format"):

@@ -73,7 +73,9 @@ def test_a_clients_call_follows_the_servers(api, stream):
 def test_healing_can_be_turned_off(api):
     free = LOOP | {"constrain_tool_calls": False}
     assert api.ask("scripted", "[damaged]", **free).results == ["42\n"]
-    assert "could not be read" in api.ask("scripted", "[damaged]", auto_heal_tool_calls=False, **free).results[0]
+    assert (
+        "could not be read" in api.ask("scripted", "[damaged]", auto_heal_tool_calls=False, **free).results[0]
+    )
 
 
 def test_calls_are_counted(api):

@@ -185,3 +185,8 @@ def test_bad_settings_are_warnings_and_the_rest_works(bench):
 def test_a_syntax_error_shows_only_the_programs_own_line(box):
     text, failed = box.call("python", {"code": "print(1"})
     assert failed and text.startswith('  File "code.py", line 1\n') and "SyntaxError" in text
+
+
+def test_an_editor_is_refused_since_it_would_wait_for_keys(box):
+    text, failed = box.call("terminal", {"command": "vim notes.txt"})
+    assert failed and "edit_file" in text

@@ -12,6 +12,8 @@ use crate::{arguments, output};
 
 /// Under the 128 KiB that Linux allows one argument.
 pub const MAX_ARGUMENT_BYTES: usize = 120 << 10;
+/// Given only a file, these wait for keys until the call times out.
+const EDITORS: [&str; 5] = ["vi", "vim", "nvim", "nano", "emacs"];
 
 /// `packages` names those that are installed, if that is known.
 pub fn python(sandbox: Arc<dyn Sandbox>, packages: Option<&str>, limit: usize) -> Arc<dyn Tool> {
@@ -35,16 +37,22 @@ pub fn terminal(sandbox: Arc<dyn Sandbox>, limit: usize) -> Arc<dyn Tool> {
     Arc::new(Interpreter { spec, argument: "command", command: shell_command, sandbox, limit })
 }
 
-fn python_command(code: &str) -> Command {
+fn python_command(code: &str) -> Result<Command, String> {
     let args = vec!["-c".into(), include_str!("runner.py").into()];
-    Command { program: "python3".into(), args, stdin: code.into(), read: Vec::new() }
+    Ok(Command { program: "python3".into(), args, stdin: code.into(), read: Vec::new() })
 }
 
-fn shell_command(line: &str) -> Command {
+fn shell_command(line: &str) -> Result<Command, String> {
+    if let [editor, file] = line.split_whitespace().take(3).collect::<Vec<_>>()[..]
+        && EDITORS.contains(&editor)
+        && !file.starts_with('-')
+    {
+        return Err(format!("{editor} needs a keyboard. Use read_file or edit_file instead."));
+    }
     let fits = line.len() <= MAX_ARGUMENT_BYTES && !line.contains('\0');
     let (script, stdin) = if fits { (line, "") } else { (r#"eval "$(cat)""#, line) };
     let args = ["-c", "--", script, "bash"].map(String::from).into();
-    Command { program: "bash".into(), args, stdin: stdin.into(), read: Vec::new() }
+    Ok(Command { program: "bash".into(), args, stdin: stdin.into(), read: Vec::new() })
 }
 
 fn spec(name: &str, description: &str, argument: &str, about: &str) -> ToolSpec {
@@ -59,7 +67,7 @@ fn spec(name: &str, description: &str, argument: &str, about: &str) -> ToolSpec 
 struct Interpreter {
     spec: ToolSpec,
     argument: &'static str,
-    command: fn(&str) -> Command,
+    command: fn(&str) -> Result<Command, String>,
     sandbox: Arc<dyn Sandbox>,
     limit: usize,
 }
@@ -72,7 +80,7 @@ impl Tool for Interpreter {
 
     async fn call(&self, arguments: Arguments, live: LiveOutput) -> ToolResult {
         let outcome = async {
-            let command = (self.command)(arguments::text(&arguments, self.argument)?);
+            let command = (self.command)(arguments::text(&arguments, self.argument)?)?;
             match output::run(&*self.sandbox, command, &live, self.limit).await? {
                 (text, Exit::Code(0)) if text.is_empty() => Ok("(no output)".into()),
                 (text, Exit::Code(0)) => Ok(text),
