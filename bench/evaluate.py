@@ -7,7 +7,7 @@ import tempfile
 import urllib.error
 import urllib.request
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 
 from servers import MODEL, Server, free_port, started
@@ -120,6 +120,7 @@ def arguments() -> argparse.Namespace:
     parser.add_argument("--config", type=Path, help="more tables for the config, such as a provider's")
     parser.add_argument("--keys", default="", help="more lines for the table of a model that is a path")
     parser.add_argument("--fields", type=json.loads, default={}, help="more request fields, as JSON")
+    parser.add_argument("--suffix", default="", help="more text for the end of each task")
     parser.add_argument("--tasks", choices=["held-out", "tuning", "all"], default="held-out")
     parser.add_argument("--kind", choices=list(KINDS), action="append", help="only these kinds of task")
     parser.add_argument("--rounds", type=int, default=3, help="tries of each task, each with its own seed")
@@ -130,7 +131,7 @@ def arguments() -> argparse.Namespace:
 
 def main(args: argparse.Namespace) -> None:
     chosen = [
-        (kind, task, seed)
+        (kind, replace(task, prompt=task.prompt + args.suffix), seed)
         for kind in args.kind or KINDS
         for index, task in enumerate(KINDS[kind])
         if args.tasks in ("all", "held-out" if index % 3 == 2 else "tuning")

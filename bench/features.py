@@ -80,7 +80,10 @@ def draft(args: argparse.Namespace) -> None:
 
 
 def grammar(args: argparse.Namespace) -> None:
-    """From a cached prompt, so that the time is the grammar's compilation and the decoding."""
+    """From a cached prompt, so that the time is the grammar's compilation and the decoding.
+
+    Many short pairs, because a machine's speed drifts by more than the grammar costs.
+    """
     tools = [function("send_letter", "Send a letter.", text=TEXT), *CLIENT_TOOLS]
     story = " ".join(filler(random.Random(0), 12).split())
     call = {"name": "send_letter", "arguments": json.dumps({"text": story})}
@@ -97,10 +100,10 @@ def grammar(args: argparse.Namespace) -> None:
             messages = [user(f"Pass this on, word for word: {story}"), *reply, user("Do exactly that again.")]
             chat(server, messages, 1, 0, tools=tools)
             rates: dict[bool, list[float]] = {True: [], False: []}
-            for turn in range(2 * args.rounds):
+            for turn in range(8 * args.rounds):
                 is_on = turn % 4 in (0, 3)
                 fields = {"tools": tools, "constrain_tool_calls": is_on}
-                answer = chat(server, messages, 128, 0, None, **fields)
+                answer = chat(server, messages, 32, 0, None, **fields)
                 if bool(answer.text) != (name == "prose"):
                     raise RuntimeError(f"the model wrote no {name}: {answer.text!r}")
                 rates[is_on].append(answer.tokens / (time.perf_counter() - answer.started))
