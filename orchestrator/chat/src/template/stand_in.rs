@@ -118,6 +118,8 @@ pub fn inline(
             message = Message::new(Role::User, format!("{text}\n\n{ask}{request}"));
         } else if message.role == Role::User && message.content != NUDGE {
             let last = message.content.trim_end().rsplit("\n\n").next().unwrap_or_default();
+            // What follows a question mostly says how to start, which a model would then do again.
+            let last = last.rfind("? ").map_or(last, |at| &last[..=at]);
             // An image would be shown twice.
             let is_quotable = (1..=QUOTED_BYTES).contains(&last.len()) && !shield.has_placeholder(last);
             request = if is_quotable { format!(": {last}") } else { ".".into() };

@@ -320,6 +320,7 @@ fn a_result_in_the_users_turn_ends_on_a_short_request() {
     assert!(
         after("Some background.\n\nIs it wet?").contains("result 0\n\nNow reply to my request: Is it wet?")
     );
+    assert!(after("Is it wet? Look it up.").contains("my request: Is it wet?<"));
     assert!(after(&"long ".repeat(200)).contains("result 0\n\nNow reply to my request.<"));
 }
 
