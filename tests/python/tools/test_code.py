@@ -140,6 +140,20 @@ def test_drovers_own_files_stay_hidden_in_a_readable_folder(bench):
     assert bench.shell(f"cat {bench.top}/notes {private} {bench.config} 2> /dev/null; true") == "readable"
 
 
+def test_a_workdir_that_holds_drovers_own_files_is_refused_unless_read_only(bench):
+    keys = bench.write("real/keys", "first\nsecond\n")
+    (link := bench.write("linked/notes", "").with_name("keys")).symlink_to(keys)
+    bench.start(tools={"write": [bench.top]}, server={"api_keys_file": link})
+    private = bench.shell("echo private > f; echo $PWD/f", key="first", session_id="a").strip()
+    for workdir in [bench.top, keys.parent, link.parent]:
+        assert "own config" in refusal(
+            lambda workdir=workdir: bench.shell("true", key="second", workdir=workdir)
+        )
+    peek = f"cat {private} {bench.config} {keys} 2> /dev/null; echo end"
+    assert bench.shell(peek, key="second", workdir=bench.top, read_only=True) == "end\n"
+    assert bench.shell(peek, key="second", workdir=bench.project) == "end\n"
+
+
 def test_the_network_can_be_allowed(bench):
     bench.start(tools={"network": True})
     with socket.create_server(("127.0.0.1", 0)) as server, socket.socket(socket.AF_UNIX) as local:

@@ -3,6 +3,7 @@
 mod remove;
 mod size;
 mod store;
+mod workdir;
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -29,6 +30,8 @@ pub struct Folders {
     roots: Arc<[PathBuf]>,
     /// Those, and `[tools] read`.
     readable_roots: Arc<[PathBuf]>,
+    /// The state folder, the config and the key files.
+    private: Arc<[PathBuf]>,
     max_size: u64,
     removals: TaskTracker,
     _sweeper: AbortOnDropHandle<()>,
@@ -51,6 +54,7 @@ impl Folders {
             store,
             roots,
             readable_roots: [config.write.as_slice(), &config.read].concat().into(),
+            private: config.secret_files.iter().cloned().chain([state_dir.to_owned()]).collect(),
             max_size: config.max_folder_size,
             removals,
             _sweeper: AbortOnDropHandle::new(sweeper),
@@ -64,8 +68,10 @@ impl Folders {
         let roots = Arc::clone(if scope.read_only { &self.readable_roots } else { &self.roots });
         let (store, name) = (self.store.clone(), session.clone());
         let workdir = scope.workdir.clone().filter(|path| !path.is_empty());
+        let (private, is_written) = (self.private.clone(), !scope.read_only);
         let (workdir, lease) = tokio::task::spawn_blocking(move || {
-            let workdir = workdir.map(|path| check_workdir(&path, &roots, store.root())).transpose()?;
+            let workdir =
+                workdir.map(|path| workdir::check(&path, &roots, &private, is_written)).transpose()?;
             // Any request keeps its session alive, even one that calls no tool.
             Ok::<_, Error>((workdir, name.and_then(|name| store.resume(&name))))
         })
@@ -152,27 +158,4 @@ impl Drop for Workspace {
 fn session_name(caller: &str, id: &str) -> String {
     let digest = Sha256::new().chain_update(Sha256::digest(caller)).chain_update(id).finalize();
     hex::encode(&digest[..16])
-}
-
-fn check_workdir(text: &str, roots: &[PathBuf], private: &Path) -> Result<PathBuf, Error> {
-    let invalid = |problem: &str| Error::invalid("workdir", format!("workdir {text:?} {problem}"));
-    let path = Path::new(text);
-    if text.len() > 4096 {
-        return Err(Error::invalid("workdir", "workdir is longer than 4096 bytes"));
-    }
-    if !path.is_absolute() {
-        return Err(invalid("is not an absolute path").hint("give the folder's whole path on the server"));
-    }
-    // Judge the nearest folder that exists first, so that errors tell nothing about other places.
-    let nearest = path.ancestors().find_map(|path| path.canonicalize().ok()).unwrap_or_default();
-    let inside = |root: &Path| root.canonicalize().is_ok_and(|root| nearest.starts_with(root));
-    if inside(private) || !roots.iter().any(|root| inside(root)) {
-        let hint = "add the folder, or one above it, to `write` under [tools] in the service's config";
-        return Err(invalid("is not under any folder in [tools] write").hint(hint));
-    }
-    match path.canonicalize() {
-        Ok(real) if real == nearest && real.is_dir() => Ok(real),
-        Ok(_) => Err(invalid("is not a folder")),
-        Err(error) => Err(invalid(&format!("cannot be used: {error}")).hint("create the folder first")),
-    }
 }
