@@ -99,10 +99,13 @@ def test_a_work_folder_stops_growing_at_its_limit_and_can_be_emptied(home):
     }
     for name, command in commands.items():
         home.scripted(name, calls("terminal", command=command))
+    home.scripted("python", calls("python", code="import os; os.remove('1'); print('removed')"))
     service = home.scripted("edit", calls("edit_file", path="new", new_string="hi")).serve()
 
     def result(model):
-        reply = send(service, CHAT, ask(model, enabled_tools=["terminal", "edit_file"], session_id="s"))
+        reply = send(
+            service, CHAT, ask(model, enabled_tools=["terminal", "edit_file", "python"], session_id="s")
+        )
         return json.loads(reply.text)["_toolEvents"][-1]["result"]
 
     assert str(2 << 20) in result("one")
@@ -110,3 +113,4 @@ def test_a_work_folder_stops_growing_at_its_limit_and_can_be_emptied(home):
     assert "delete files to make room" in result("edit")
     assert "nothing can be written" in (full := result("more")) and "size 0" in full
     assert result("again").strip() == "hello"
+    assert "stopped" in result("many") and result("python").endswith("removed\n")

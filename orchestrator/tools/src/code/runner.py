@@ -5,6 +5,7 @@ def _run() -> None:
     # A project's own files must not stand in for the modules that this needs.
     work_folder = sys.path.pop(0)
     import ast
+    import contextlib
     import os
 
     scope = globals()
@@ -12,7 +13,8 @@ def _run() -> None:
     source = sys.stdin.buffer.read().decode("utf-8-sig")
     # multiprocessing's children import the main module from its file.
     scope["__file__"] = os.path.join(os.environ.get("TMPDIR", "/tmp"), f"code-{os.getpid()}.py")
-    with open(scope["__file__"], "w", encoding="utf-8") as file:
+    # In a full folder nothing can be written, and the program may be there to empty it.
+    with contextlib.suppress(OSError), open(scope["__file__"], "w", encoding="utf-8") as file:
         file.write(source)
 
     import linecache
