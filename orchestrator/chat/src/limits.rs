@@ -57,7 +57,19 @@ pub(crate) fn at_most(field: &str, count: usize, limit: usize, unit: &str) -> Re
 }
 
 pub(crate) fn shallow<'a>(field: &str, values: impl IntoIterator<Item = &'a Value>) -> Result<(), Error> {
-    if values.into_iter().any(|value| deeper_than(value, MAX_JSON_DEPTH)) {
+    nested(field, 0, values)
+}
+
+/// For the members of an object, which is itself one level.
+pub(crate) fn shallow_members<'a>(
+    field: &str,
+    values: impl IntoIterator<Item = &'a Value>,
+) -> Result<(), Error> {
+    nested(field, 1, values)
+}
+
+fn nested<'a>(field: &str, above: usize, values: impl IntoIterator<Item = &'a Value>) -> Result<(), Error> {
+    if values.into_iter().any(|value| deeper_than(value, MAX_JSON_DEPTH - above)) {
         let message = format!("`{field}` nests JSON more than {MAX_JSON_DEPTH} levels deep");
         return Err(Error::invalid(field, message).hint("flatten it"));
     }

@@ -4,7 +4,7 @@ use std::collections::HashSet;
 
 use serde_json::Value;
 
-use crate::limits::{self, at_most, shallow, within};
+use crate::limits::{self, at_most, shallow, shallow_members, within};
 use crate::{Error, Message, Options, Role, ToolSpec};
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -117,7 +117,7 @@ impl Request {
                     "only a user's message or a tool's result in `messages` may hold an image",
                 ));
             }
-            shallow("messages", message.tool_calls.iter().flat_map(|call| call.arguments.values()))?;
+            shallow_members("messages", message.tool_calls.iter().flat_map(|call| call.arguments.values()))?;
             shallow("messages", message.opaque.iter().flat_map(|opaque| &opaque.blocks))?;
             shallow("messages", &message.cache_control)?;
         }

@@ -140,3 +140,15 @@ def test_zero_max_tokens_warms_the_cache(messages, stream):
     warm = messages.ask("scripted", question, stream=stream, max_tokens=0)
     assert (warm.echo[0]["content"], warm.finish, warm.output_tokens) == ([], "length", 0)
     assert messages.ask("scripted", question).cached_tokens > 0.9 * warm.prompt_tokens
+
+
+@pytest.mark.parametrize("levels", [64, 65])
+def test_past_arguments_may_nest_64_levels(chat, levels):
+    function = {"name": "get_weather", "arguments": '{"a":' * levels + "1" + "}" * levels}
+    call = {"role": "assistant", "tool_calls": [{"id": "a", "type": "function", "function": function}]}
+    history = [user("Hi"), call, {"role": "tool", "tool_call_id": "a", "content": "?"}]
+    if levels == 64:
+        assert chat.ask("scripted", history, [WEATHER]).text == "Done."
+    else:
+        with pytest.raises(REFUSED, match="64 levels deep"):
+            chat.ask("scripted", history, [WEATHER])
