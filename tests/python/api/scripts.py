@@ -42,6 +42,7 @@ RULES = [
     rule("[long patch]", call("apply_patch", input=LONG_TEXT)),
     rule("[broken call]", call("get_weather", city=LONG_TEXT).replace('"}}', '" 7 "}}')),
     rule("[invented]", call("get_wether", properties={"city": "Riga"})),
+    rule("[sheep]", "<think>One 🐑, two</think>Three of them."),
     rule("[wide]", call("set", k599=1)),
     rule("[patch]", call("apply_patch", input=PATCH)),
     rule("[namespace]", call("mcp__notes__find", query="bees")),

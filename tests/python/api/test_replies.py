@@ -160,3 +160,11 @@ def test_a_models_capabilities_come_from_its_files(chat):
     # The base model's template has no tools, so the stand-in gives it them.
     for name in ["starter", "base-gguf", "base-safetensors"]:
         assert supports[name] == ["completion", "chat", "tools"]
+
+
+@pytest.mark.parametrize("model", ["scripted", "slow"])
+def test_reasoning_tokens_are_exact_at_any_speed(chat, model):
+    reply = chat.openai.chat.completions.create(model=model, messages=[user("[sheep]")], logprobs=True)
+    assert reply.choices[0].message.content == "Three of them."
+    tokens = [it.token for it in reply.choices[0].logprobs.content]
+    assert reply.usage.completion_tokens_details.reasoning_tokens == tokens.index("</think>")

@@ -79,6 +79,7 @@ impl Stream for Outputs {
             // Copied, not taken, so that the buffers keep their capacity.
             let output = pending.clone();
             pending.tokens.clear();
+            pending.text_ends.clear();
             pending.text.clear();
             pending.logprobs.clear();
             return Poll::Ready(Some(Ok(Kind::Output(output))));

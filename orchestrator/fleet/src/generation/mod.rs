@@ -2,6 +2,7 @@
 
 pub(crate) mod embedding;
 mod images;
+mod reasoning;
 mod request;
 pub(crate) mod reranking;
 mod tries;
@@ -18,6 +19,7 @@ use tonic::Status;
 use crate::catalog::Entry;
 use crate::pool::{Lease, Pool, Want};
 use crate::schedule::Need;
+use reasoning::ReasoningCount;
 use request::Job;
 use tries::Tries;
 
@@ -30,6 +32,7 @@ pub(crate) struct Generation {
     started: bool,
     calls: u32,
     usage: Usage,
+    reasoning: ReasoningCount,
 }
 
 /// Why a try on one worker did not reach the end of the turn.
@@ -45,8 +48,8 @@ impl Generation {
         turn: Turn,
         deltas: UnboundedSender<Result<Delta, Error>>,
     ) -> Self {
-        let (tries, usage) = Default::default();
-        Self { pool, entry, turn: Arc::new(turn), deltas, tries, started: false, calls: 0, usage }
+        let (tries, usage, reasoning) = Default::default();
+        Self { pool, entry, turn: Arc::new(turn), deltas, tries, started: false, calls: 0, usage, reasoning }
     }
 
     pub async fn run(mut self) {
@@ -124,18 +127,15 @@ impl Generation {
         if job.request.generated.is_empty() {
             self.usage.cached_tokens = output.cached_tokens;
         }
-        let tokens = output.tokens.len() as u32;
-        self.usage.completion_tokens += tokens;
+        self.usage.completion_tokens += output.tokens.len() as u32;
         job.request.generated.extend(output.tokens);
         job.request.delivered_bytes += output.text.len() as u64;
 
         let parsed = match &mut job.parser {
-            Some(parser) => parser.push(&output.text),
+            Some(parser) => self.reasoning.parse(parser, &output.text, &output.text_ends),
             None => Vec::from_iter((!output.text.is_empty()).then_some(Parsed::Text(output.text))),
         };
-        if parsed.iter().any(|part| matches!(part, Parsed::Reasoning(_))) {
-            self.usage.reasoning_tokens += tokens;
-        }
+        self.usage.reasoning_tokens = self.reasoning.tokens;
         if !output.logprobs.is_empty() {
             self.send(Delta::Logprobs(output.logprobs.into_iter().map(token_logprobs).collect()));
         }

@@ -336,6 +336,7 @@ impl Generation {
             output.logprobs.extend(logprobs);
             output.cached_tokens = self.cached_tokens.unwrap_or(0) as u32;
             self.rules.text.release(&mut output.text);
+            output.text_ends.extend(token.map(|_| output.text.len() as u32));
         };
         self.outbox.write(add, self.end.clone());
     }
