@@ -83,7 +83,7 @@ def test_what_cannot_be_read_gets_a_short_reason(box, folder):
         result, is_error = box.call("read_file", arguments, workdir=folder)
         assert is_error and reason in result and len(result) < 200
     for private in ["config.toml", "state"]:
-        assert "private" in box.call("read_file", {"path": private}, workdir=box.top)[0]
+        assert "private" in box.call("read_file", {"path": private}, workdir=box.top, read_only=True)[0]
 
 
 def test_an_edit_shows_its_diff_before_and_after(box, folder):
