@@ -7,10 +7,12 @@
 mod anthropic;
 mod calls;
 mod config;
+mod count;
 mod endpoint;
 mod frames;
 mod json;
 mod key;
+mod logprobs;
 mod openai;
 mod refusal;
 mod responses;

@@ -24,7 +24,7 @@ use self::stream::Reader;
 use crate::ProviderConfig;
 use crate::endpoint::Endpoint;
 use crate::frames::Frames;
-use crate::json::{self, Loose};
+use crate::json;
 
 /// Marks the opaque blocks that this provider wrote, and so can read.
 const KIND: &str = "anthropic";
@@ -146,10 +146,7 @@ pub(crate) async fn count_plain(endpoint: &Endpoint, model: &str, turn: &Turn) -
 }
 
 async fn count(endpoint: &Endpoint, hosted: &HostedTools, model: &str, turn: &Turn) -> Result<u32, Error> {
-    let mut body = request::prompt(model, turn, hosted)?;
-    let headers = hosted.headers(&turn.hosted_tools);
-    let text =
-        endpoint.post("messages/count_tokens", &headers, &mut body, |_, _| false).await?.text().await?;
-    let answer: Value = serde_json::from_str(&text).unwrap_or_default();
-    answer["input_tokens"].count().ok_or_else(|| endpoint.failed("sent a token count without `input_tokens`"))
+    let body = request::prompt(model, turn, hosted)?;
+    crate::count::input_tokens(endpoint, "messages/count_tokens", &hosted.headers(&turn.hosted_tools), body)
+        .await
 }

@@ -13,7 +13,6 @@ use drover_chat::{Error, ErrorKind, Options, ToolFormat};
 use reqwest::header::HeaderMap;
 
 use self::stream::Reader;
-pub(crate) use self::stream::token_logprobs;
 use crate::endpoint::Endpoint;
 use crate::frames::Frames;
 use crate::{ProviderConfig, ProviderKind, anthropic, responses};

@@ -2,14 +2,14 @@
 
 use drover_agent::{Delta, Turn};
 use drover_chat::{
-    FinishReason, Logprob, Opaque, Parsed, Parser, ParserConfig, TokenLogprobs, ToolChoice, ToolFormat,
-    ToolSpec, Usage,
+    FinishReason, Opaque, Parsed, Parser, ParserConfig, ToolChoice, ToolFormat, ToolSpec, Usage,
 };
 use serde_json::{Value, json};
 
 use super::KIND;
 use crate::calls::PartialCall;
 use crate::json::Loose;
+use crate::logprobs::token_logprobs;
 
 /// Calls beyond the loop's limit that are read and dropped, for the sake of the usage that follows them.
 const SPARE_CALLS: usize = 16;
@@ -191,15 +191,4 @@ fn usage(usage: &Value) -> Option<Usage> {
         cached_tokens: usage["prompt_tokens_details"]["cached_tokens"].count().unwrap_or(0),
         reasoning_tokens: usage["completion_tokens_details"]["reasoning_tokens"].count().unwrap_or(0),
     })
-}
-
-pub(crate) fn token_logprobs(token: &Value) -> TokenLogprobs {
-    TokenLogprobs { chosen: logprob(token), top: token["top_logprobs"].items().iter().map(logprob).collect() }
-}
-
-fn logprob(token: &Value) -> Logprob {
-    let bytes =
-        serde_json::from_value(token["bytes"].clone()).unwrap_or_else(|_| token["token"].text().into());
-    // OpenAI's own value for "too unlikely to say".
-    Logprob { bytes, logprob: token["logprob"].as_f64().unwrap_or(-9999.0) as f32 }
 }

@@ -8,12 +8,10 @@ use drover_agent::{Delta, Turn};
 use drover_chat::Error;
 use futures::Stream;
 use reqwest::header::HeaderMap;
-use serde_json::Value;
 
 use self::stream::Reader;
 use crate::endpoint::Endpoint;
 use crate::frames::Frames;
-use crate::json::Loose;
 
 /// Marks the opaque items that this API wrote.
 const KIND: &str = "responses";
@@ -37,9 +35,11 @@ pub(crate) fn turn(
 }
 
 pub(crate) async fn count_tokens(endpoint: &Endpoint, model: &str, turn: &Turn) -> Result<u32, Error> {
-    let mut body = request::prompt(model, turn)?;
-    let mut response =
-        endpoint.post("responses/input_tokens", &HeaderMap::new(), &mut body, |_, _| false).await?;
-    let answer: Value = serde_json::from_str(&response.text().await?).unwrap_or_default();
-    answer["input_tokens"].count().ok_or_else(|| endpoint.failed("sent a token count without `input_tokens`"))
+    crate::count::input_tokens(
+        endpoint,
+        "responses/input_tokens",
+        &HeaderMap::new(),
+        request::prompt(model, turn)?,
+    )
+    .await
 }

@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 use super::KIND;
 use crate::calls::PartialCall;
 use crate::json::{Loose, remove, set};
-use crate::openai::token_logprobs;
+use crate::logprobs::token_logprobs;
 
 pub(super) struct Reader<'a> {
     turn: &'a Turn,
