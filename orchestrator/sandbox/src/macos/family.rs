@@ -9,7 +9,7 @@ use std::time::{SystemTime, UNIX_EPOCH};
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 
-use super::{SANDBOX_EXEC, profile};
+use super::{SANDBOX_EXEC, developer_folder, profile};
 use crate::launcher;
 use crate::plan::Plan;
 
@@ -26,7 +26,9 @@ impl Family {
         let mut command = match &plan.confinement {
             Some(confinement) => {
                 let mut command = launcher::command(Path::new(SANDBOX_EXEC), plan);
-                command.args(profile::arguments(confinement)).arg(&plan.program.path);
+                command
+                    .args(profile::arguments(confinement, developer_folder().as_deref()))
+                    .arg(&plan.program.path);
                 command
             }
             None => launcher::command(&plan.program.path, plan),

@@ -23,10 +23,16 @@ pub fn own_executable() -> io::Result<PathBuf> {
     std::path::absolute(std::env::current_exe()?)
 }
 
+/// `None` without Xcode or its command line tools.
+fn developer_folder() -> Option<PathBuf> {
+    let output = std::process::Command::new("/usr/bin/xcode-select").arg("-p").env_clear().output().ok()?;
+    Path::new(str::from_utf8(&output.stdout).ok()?.trim_end_matches('\n')).canonicalize().ok()
+}
+
 pub fn layers() -> Vec<Layer> {
     const REMEDY: &str = "run Drover on a stock macOS, and not from inside another sandbox";
     let mut trial = std::process::Command::new(Path::new(SANDBOX_EXEC));
-    trial.args(profile::arguments(&Default::default())).arg("/usr/bin/true").current_dir("/");
+    trial.args(profile::arguments(&Default::default(), None)).arg("/usr/bin/true").current_dir("/");
     vec![match trial.output() {
         Ok(output) if output.status.success() => Layer::present("Seatbelt", "denies by default"),
         Ok(output) => {

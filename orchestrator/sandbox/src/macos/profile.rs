@@ -8,8 +8,8 @@ use crate::plan::Confinement;
 const BASE: &str = include_str!("base.sb");
 const NETWORK: &str = include_str!("network.sb");
 
-/// The arguments of `sandbox-exec`, up to the command.
-pub fn arguments(confinement: &Confinement) -> Vec<OsString> {
+/// The arguments of `sandbox-exec`, up to the command. `developer` is the folder that `xcode-select -p` names.
+pub fn arguments(confinement: &Confinement, developer: Option<&Path>) -> Vec<OsString> {
     let mut profile = BASE.to_owned();
     let mut definitions = Vec::new();
     let mut rule = |verdict: &str, path: &Path| {
@@ -20,6 +20,11 @@ pub fn arguments(confinement: &Confinement) -> Vec<OsString> {
         definitions.push(definition);
     };
 
+    // Apple's `git`, `make` and `cc` are shims, which load frameworks from all over the selected Xcode.
+    if let Some(developer) = developer {
+        let bundle = developer.ancestors().find(|it| it.extension().is_some_and(|it| it == "app"));
+        rule("allow file-read* file-map-executable", bundle.unwrap_or(developer));
+    }
     // The last rule that matches wins, so a folder granted inside a hidden one comes after it.
     let (inner, outer): (Vec<_>, Vec<_>) =
         confinement.read.iter().partition(|path| confinement.hidden.iter().any(|it| path.starts_with(it)));
@@ -41,7 +46,7 @@ mod tests {
     use super::*;
 
     fn profile(confinement: &Confinement) -> String {
-        arguments(confinement)[1].to_str().unwrap().to_owned()
+        arguments(confinement, None)[1].to_str().unwrap().to_owned()
     }
 
     #[test]
@@ -50,7 +55,7 @@ mod tests {
         let odd = Confinement { read: vec![path.into()], ..Confinement::default() };
         let plain = Confinement { read: vec!["/plain".into()], ..Confinement::default() };
         assert_eq!(profile(&odd), profile(&plain));
-        assert_eq!(arguments(&odd)[2..], [format!("-DPATH_0={path}").as_str(), "--"]);
+        assert_eq!(arguments(&odd, None)[2..], [format!("-DPATH_0={path}").as_str(), "--"]);
     }
 
     #[test]
@@ -65,6 +70,14 @@ mod tests {
     }
 
     #[test]
+    fn the_selected_xcode_is_granted_with_its_preferences() {
+        let developer = Path::new("/Volumes/Tools/Xcode 26.app/Contents/Developer");
+        let granted = arguments(&Confinement::default(), Some(developer));
+        assert_eq!(granted[2], "-DPATH_0=/Volumes/Tools/Xcode 26.app");
+        assert!(granted[1].to_str().unwrap().contains("/Library/Preferences/com.apple.dt.Xcode.plist"));
+    }
+
+    #[test]
     fn a_work_folder_inside_a_hidden_one_is_granted_last() {
         let confinement = Confinement {
             read: vec!["/state/skill".into(), "/".into()],
@@ -73,7 +86,7 @@ mod tests {
             ..Confinement::default()
         };
         let order = ["-DPATH_0=/", "-DPATH_1=/state", "-DPATH_2=/state/skill", "-DPATH_3=/state/work"];
-        assert_eq!(arguments(&confinement)[2..6], order);
+        assert_eq!(arguments(&confinement, None)[2..6], order);
         assert!(profile(&confinement).contains("(deny file-read-data (subpath (param \"PATH_1\")))"));
     }
 }
