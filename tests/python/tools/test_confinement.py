@@ -170,7 +170,8 @@ def test_its_shared_memory_is_its_own(box):
     theirs, ours = (Path("/dev/shm") / f"{box.top.name}-{end}" for end in "ab")
     theirs.write_text("secret")
     try:
-        assert allowed(box, ["open(theirs).read()", "os.listdir('/dev/shm')"], theirs=theirs) == []
+        assert allowed(box, ["os.listdir('/dev/shm')"]) == []
+        assert "FileNotFoundError" in box.call("python", {"code": f"open({str(theirs)!r})"})[0]
         box.python(f"for name in {str(theirs)!r}, {str(ours)!r}: open(name, 'w+').write('changed')")
         assert theirs.read_text() == "secret" and not ours.exists()
     finally:

@@ -36,7 +36,7 @@ impl Filters {
                 absent(abi).compile(refuse(libc::ENOSYS))?,
                 attributes().compile(refuse(libc::EOPNOTSUPP))?,
             ],
-            brokered: with_shared_memory(guarded(abi)).compile(libc::SECCOMP_RET_USER_NOTIF)?,
+            brokered: with_served_files(guarded(abi)).compile(libc::SECCOMP_RET_USER_NOTIF)?,
             unbrokered: guarded(abi).compile(refuse(libc::EPERM))?,
         })
     }
@@ -158,9 +158,11 @@ fn guarded(abi: i32) -> Calls {
     calls
 }
 
-/// Adds the calls behind `sem_open` and `shm_open`.
-fn with_shared_memory(mut calls: Calls) -> Calls {
+/// Adds the calls behind `sem_open` and `shm_open`, and the way that Node opens `/proc/self/stat`.
+fn with_served_files(mut calls: Calls) -> Calls {
     use libc::*;
+    // A filter cannot see the path, and each match costs a round trip. Folder walks and `grep` use other flags.
+    calls.when_opening(3 | O_DIRECTORY | O_PATH | O_NOFOLLOW | O_NOCTTY | O_NONBLOCK, O_RDONLY);
     calls.when_opening(3, O_RDWR);
     calls.all(&[SYS_linkat]);
     calls.when(SYS_unlinkat, &[is(0, AT_FDCWD), is(2, 0)]);

@@ -8,6 +8,7 @@
 
 mod listener;
 mod metadata;
+mod own_status;
 mod processes;
 mod shared_memory;
 
@@ -17,9 +18,9 @@ use std::path::PathBuf;
 
 use nix::errno::Errno;
 
-use listener::Listener;
 pub use listener::hand_over;
-use shared_memory::SharedMemory;
+use listener::{Call, Listener, Reply};
+use shared_memory::{SharedMemory, name_in};
 
 use crate::Layer;
 
@@ -30,6 +31,7 @@ pub fn start(socket: &UnixStream, writable: Vec<PathBuf>) -> io::Result<()> {
         let mut memory = SharedMemory::default();
         while let Some(call) = listener.next() {
             let reply = processes::answer(&call)
+                .or_else(|| open(&call, &mut memory))
                 .or_else(|| memory.answer(&call))
                 .or_else(|| metadata::answer(&call, &writable))
                 .unwrap_or(Err(Errno::EPERM));
@@ -37,6 +39,19 @@ pub fn start(socket: &UnixStream, writable: Vec<PathBuf>) -> io::Result<()> {
         }
     })?;
     Ok(())
+}
+
+/// Any path but the few that are served here is left to the kernel, and so to Landlock.
+fn open(call: &Call, memory: &mut SharedMemory) -> Option<Result<Reply, Errno>> {
+    let (address, flags) = match call.number {
+        libc::SYS_openat => (call.args[1], call.args[2]),
+        #[cfg(target_arch = "x86_64")]
+        libc::SYS_open => (call.args[0], call.args[1]),
+        _ => return None,
+    };
+    let path = call.read_path(address).unwrap_or_default();
+    let served = own_status::answer(call, &path).or_else(|| Some(memory.open(name_in(&path)?, flags)));
+    Some(served.unwrap_or(Ok(Reply::Proceed)))
 }
 
 pub fn layer() -> Layer {

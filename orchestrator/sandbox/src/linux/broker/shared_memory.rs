@@ -20,22 +20,20 @@ const MAX_FILES: usize = 512;
 #[derive(Default)]
 pub struct SharedMemory(HashMap<OsString, OwnedFd>);
 
+/// The file's name, if it is in `/dev/shm`.
+pub fn name_in(path: &Path) -> Option<OsString> {
+    path.file_name().filter(|_| path.parent() == Some(Path::new("/dev/shm"))).map(OsString::from)
+}
+
 impl SharedMemory {
     /// Any other path is left to the kernel, and so to Landlock.
     pub fn answer(&mut self, call: &Call) -> Option<Result<Reply, Errno>> {
         #[cfg_attr(not(target_arch = "x86_64"), allow(unused_variables))]
-        let [a, b, c, d, ..] = call.args;
-        let name = |address| {
-            let path =
-                call.read_path(address).ok().filter(|it| it.parent() == Some(Path::new("/dev/shm")))?;
-            path.file_name().map(OsString::from)
-        };
+        let [a, b, _, d, ..] = call.args;
+        let name = |address| name_in(&call.read_path(address).ok()?);
         let reply = match call.number {
-            libc::SYS_openat => name(b).map(|name| self.open(name, c)),
             libc::SYS_linkat => name(b).zip(name(d)).map(|(old, new)| self.link(&old, new)),
             libc::SYS_unlinkat => name(b).map(|name| self.unlink(&name)),
-            #[cfg(target_arch = "x86_64")]
-            libc::SYS_open => name(a).map(|name| self.open(name, b)),
             #[cfg(target_arch = "x86_64")]
             libc::SYS_link => name(a).zip(name(b)).map(|(old, new)| self.link(&old, new)),
             #[cfg(target_arch = "x86_64")]
@@ -45,7 +43,7 @@ impl SharedMemory {
         Some(reply.unwrap_or(Ok(Reply::Proceed)))
     }
 
-    fn open(&mut self, name: OsString, flags: u64) -> Result<Reply, Errno> {
+    pub fn open(&mut self, name: OsString, flags: u64) -> Result<Reply, Errno> {
         let flags = OFlag::from_bits_truncate(flags as i32);
         if flags.contains(OFlag::O_CREAT) && (flags.contains(OFlag::O_EXCL) || !self.0.contains_key(&name)) {
             self.insert(name.clone(), memfd_create(c"shm", MFdFlags::MFD_CLOEXEC)?)?;
