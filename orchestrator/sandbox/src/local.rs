@@ -22,8 +22,10 @@ pub struct LocalSandbox {
     pub policy: Arc<Policy>,
     /// The working directory. Like `temp`, a path without symlinks, which is checked at each run.
     pub work: PathBuf,
-    /// `HOME` and `TMPDIR`, which keeps caches out of the work folder.
+    /// `HOME`, which keeps caches out of the work folder.
     pub temp: PathBuf,
+    /// `TMPDIR`: another path to `temp`, short enough for the Unix sockets that programs make in it.
+    pub short_temp: PathBuf,
     /// Whether `work` can only be read.
     pub read_only: bool,
     /// No file can be written past this size.
@@ -137,10 +139,10 @@ impl LocalSandbox {
     }
 
     fn environment(&self, path: String) -> Environment {
-        let temp = self.temp.to_string_lossy();
+        let (home, temp) = (self.temp.to_string_lossy(), self.short_temp.to_string_lossy());
         let variables = [
             ("PATH", path.as_str()),
-            ("HOME", &temp),
+            ("HOME", &home),
             ("TMPDIR", &temp),
             ("LANG", os::LOCALE),
             ("TERM", "dumb"),

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::fmt;
 use std::ops::RangeInclusive;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use drover_chat::units;
@@ -50,6 +50,13 @@ pub struct ToolsConfig {
     /// Drover's own config and key files, which stay unreadable inside a folder that code may read.
     #[serde(skip)]
     pub secret_files: Vec<PathBuf>,
+}
+
+impl ToolsConfig {
+    /// What no tool may read: the config, the key files and the state folder.
+    pub(crate) fn private_paths(&self, state_dir: &Path) -> Vec<PathBuf> {
+        self.secret_files.iter().cloned().chain([state_dir.to_owned()]).collect()
+    }
 }
 
 impl Default for ToolsConfig {

@@ -104,8 +104,7 @@ impl EditFile {
 }
 
 fn apply(work: &Path, path: &str, edit: &Edit, purpose: Purpose) -> io::Result<String> {
-    let outside = || io::Error::other("it is outside the work folder; give a path relative to that folder");
-    let real = beneath::resolve(work, Path::new(path))?.ok_or_else(outside)?;
+    let real = super::in_work_folder(work, path)?;
     let Some((parent, name)) =
         real.parent().zip(real.file_name()).filter(|_| real != work && !path.ends_with('/'))
     else {

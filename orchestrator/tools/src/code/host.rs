@@ -9,6 +9,7 @@ use drover_agent::{LiveOutput, Scope};
 use drover_sandbox::{Command, Error, Exit, LocalSandbox, Policy, Python, Sandbox};
 use tokio::sync::{OnceCell, mpsc};
 
+use super::git;
 use crate::folders::{Folders, Paths, Workspace};
 use crate::{ToolsConfig, output};
 
@@ -31,7 +32,7 @@ impl Host {
     pub fn new(config: &ToolsConfig, state_dir: &Path) -> Self {
         let policy = Policy {
             read: config.read.clone(),
-            hidden: config.secret_files.iter().cloned().chain([state_dir.to_owned()]).collect(),
+            hidden: config.private_paths(state_dir),
             network: config.network,
             python: None,
             unconfined: config.unconfined,
@@ -106,7 +107,7 @@ struct InWorkspace {
 #[async_trait]
 impl Sandbox for InWorkspace {
     async fn run(&self, command: Command, output: mpsc::Sender<Vec<u8>>) -> Result<Exit, Error> {
-        let Paths { work, temp, quota } = self.workspace.paths().await.map_err(Error::Start)?;
+        let Paths { work, temp, short_temp, quota } = self.workspace.paths().await.map_err(Error::Start)?;
         let problem = quota.problem();
         let used = quota.used().await;
         // A full folder still takes commands, or nothing could empty it.
@@ -116,7 +117,9 @@ impl Sandbox for InWorkspace {
         }
         let max_file_bytes = if is_full { 0 } else { quota.limit };
         let read_only = self.workspace.is_read_only();
-        let sandbox = LocalSandbox { policy: self.policy.clone(), work, temp, read_only, max_file_bytes };
+        git::introduce(&temp).await;
+        let policy = self.policy.clone();
+        let sandbox = LocalSandbox { policy, work, temp, short_temp, read_only, max_file_bytes };
         tokio::select! {
             exit = sandbox.run(command, output) => exit,
             () = quota.exceeded(used) => Err(Error::Stopped(problem)),

@@ -80,8 +80,7 @@ impl Tool for ReadFile {
 }
 
 fn read(work: &Path, hidden: &[PathBuf], path: &str, part: Part) -> io::Result<String> {
-    let outside = || io::Error::other("it is outside the work folder; give a path relative to that folder");
-    let real = beneath::resolve(work, Path::new(path))?.ok_or_else(outside)?;
+    let real = super::in_work_folder(work, path)?;
     // A scratch folder lies in the state folder, which is hidden.
     let hides = |hidden: PathBuf| real.starts_with(&hidden) && !work.starts_with(&hidden);
     if hidden.iter().filter_map(|path| path.canonicalize().ok()).any(hides) {

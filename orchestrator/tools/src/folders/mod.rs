@@ -1,6 +1,7 @@
 //! Where a response's tools work: a scratch folder, a session's folder, or the request's `workdir`.
 
 mod remove;
+mod short_link;
 mod size;
 mod store;
 mod workdir;
@@ -30,7 +31,6 @@ pub struct Folders {
     roots: Arc<[PathBuf]>,
     /// Those, and `[tools] read`.
     readable_roots: Arc<[PathBuf]>,
-    /// The state folder, the config and the key files.
     private: Arc<[PathBuf]>,
     max_size: u64,
     removals: TaskTracker,
@@ -54,7 +54,7 @@ impl Folders {
             store,
             roots,
             readable_roots: [config.write.as_slice(), &config.read].concat().into(),
-            private: config.secret_files.iter().cloned().chain([state_dir.to_owned()]).collect(),
+            private: config.private_paths(state_dir).into(),
             max_size: config.max_folder_size,
             removals,
             _sweeper: AbortOnDropHandle::new(sweeper),
@@ -112,10 +112,12 @@ pub struct Workspace {
     lease: OnceCell<Lease>,
 }
 
-/// Real paths, without symlinks.
 pub struct Paths {
+    /// Real paths, without symlinks.
     pub work: PathBuf,
     pub temp: PathBuf,
+    /// A link to `temp`.
+    pub short_temp: PathBuf,
     /// Covers both, unless `work` is the user's own folder.
     pub quota: Quota,
 }
@@ -142,7 +144,8 @@ impl Workspace {
         };
         let lease = self.lease.get_or_try_init(make).await?;
         let quota = Quota { folder: lease.path().to_owned(), limit: self.max_size };
-        Ok(Paths { work: self.workdir.clone().unwrap_or_else(|| lease.work()), temp: lease.temp(), quota })
+        let work = self.workdir.clone().unwrap_or_else(|| lease.work());
+        Ok(Paths { work, temp: lease.temp(), short_temp: lease.short_temp(), quota })
     }
 }
 

@@ -10,6 +10,7 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
 use super::remove::remove_tree;
+use super::short_link;
 
 const SCRATCH: &str = "scratch-";
 const SESSION: &str = "session-";
@@ -103,6 +104,10 @@ impl Lease {
     pub fn temp(&self) -> PathBuf {
         self.path.join("home")
     }
+
+    pub fn short_temp(&self) -> PathBuf {
+        short_link::make(&self.path, &self.temp()).unwrap_or_else(|| self.temp())
+    }
 }
 
 impl Drop for Lease {
@@ -116,6 +121,7 @@ impl Drop for Lease {
 }
 
 fn remove(path: &Path) {
+    short_link::remove(path);
     if let Err(error) = remove_tree(path) {
         tracing::warn!(path = %path.display(), %error, "could not remove a work folder");
     }
