@@ -6,9 +6,9 @@ use drover_chat::{Caller, Error, ErrorKind, Event, Request};
 use futures::stream::BoxStream;
 
 use crate::approvals::Approvals;
+use crate::enabled_tools::EnabledTools;
 use crate::folder_notes::FolderNotes;
 use crate::run::{Plan, Run};
-use crate::toolbox::Toolbox;
 use crate::{Model, ModelCard, ModelSource, Offer, Scope, ToolSource, output, text};
 
 pub type EventStream = BoxStream<'static, Result<Event, Error>>;
@@ -98,7 +98,7 @@ impl Agent {
         request.validate()?;
         let model = self.find_model(&request.model).await?;
         request.options = request.options.or(model.defaults());
-        let mut tools = Toolbox::gather(&request, model.as_ref(), self.0.tools.as_ref()).await?;
+        let mut tools = EnabledTools::gather(&request, model.as_ref(), self.0.tools.as_ref()).await?;
         tools.instruct(&mut request.messages);
         if let Some(note) = tools.folder_note.take() {
             self.0.folder_notes.add(&mut request, note);

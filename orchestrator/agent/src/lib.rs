@@ -6,6 +6,7 @@
 
 mod agent;
 mod approvals;
+mod enabled_tools;
 mod execute;
 mod folder_notes;
 mod model;
@@ -17,7 +18,6 @@ mod run;
 mod streamed;
 mod text;
 mod tool;
-mod toolbox;
 mod transcript;
 
 pub use agent::{Agent, AgentConfig, EventStream};

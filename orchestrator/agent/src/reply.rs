@@ -5,9 +5,9 @@ use std::collections::HashSet;
 use drover_chat::{Arguments, Error, ErrorKind, Event, FinishReason, Message, Role, ToolCall, Usage};
 use futures::StreamExt;
 
+use crate::enabled_tools::EnabledTools;
 use crate::output::Output;
 use crate::streamed::Streamed;
-use crate::toolbox::Toolbox;
 use crate::{Delta, DeltaStream, text};
 
 const MAX_NAME_CHARS: usize = 64;
@@ -32,7 +32,7 @@ pub(crate) struct Reply {
 
 /// What the loop allows one turn.
 pub(crate) struct Terms<'a> {
-    pub(crate) tools: &'a Toolbox,
+    pub(crate) tools: &'a EnabledTools,
     /// Calls beyond these are dropped.
     pub(crate) max_calls: u32,
     pub(crate) used_ids: &'a HashSet<String>,

@@ -13,11 +13,11 @@ use drover_chat::{
 use futures::StreamExt;
 
 use crate::approvals::Approvals;
+use crate::enabled_tools::EnabledTools;
 use crate::nudge::Nudges;
 use crate::output::Output;
 use crate::repeats::Repeats;
 use crate::reply::{self, Reply, Terms};
-use crate::toolbox::Toolbox;
 use crate::transcript::{self, Transcript};
 use crate::{Delta, DeltaStream, Model, Turn};
 
@@ -34,7 +34,7 @@ const NO_ANSWER: &str = "[The model gave no answer once its tools were withdrawn
 pub(crate) struct Plan {
     pub(crate) request: Request,
     pub(crate) model: Arc<dyn Model>,
-    pub(crate) tools: Toolbox,
+    pub(crate) tools: EnabledTools,
 }
 
 pub(crate) struct Run<'a> {

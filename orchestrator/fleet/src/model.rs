@@ -11,7 +11,7 @@ use tokio_util::task::AbortOnDropHandle;
 use tracing::Instrument;
 
 use crate::catalog::Entry;
-use crate::generation::{self, Generation};
+use crate::generation::{self, LocalTurn};
 use crate::pool::Pool;
 
 pub(crate) struct LocalModel {
@@ -32,7 +32,7 @@ impl Model for LocalModel {
     fn turn(&self, turn: Turn) -> DeltaStream {
         // A task drains the worker, so a slow client holds no place in its batch. The context bounds the queue.
         let (deltas, mut received) = mpsc::unbounded_channel();
-        let generation = Generation::new(self.pool.clone(), Arc::clone(&self.entry), turn, deltas);
+        let generation = LocalTurn::new(self.pool.clone(), Arc::clone(&self.entry), turn, deltas);
         async_stream::stream! {
             let _task = AbortOnDropHandle::new(tokio::spawn(generation.run().in_current_span()));
             while let Some(delta) = received.recv().await {

@@ -8,7 +8,7 @@ use crate::{FileError, read};
 
 /// How a model's authors mean it to be sampled, and where its turns end.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct Generation {
+pub struct GenerationConfig {
     /// From every file that names one: they often disagree, and a missed one makes the model run on.
     pub end_tokens: BTreeSet<u32>,
     pub temperature: Option<f32>,
@@ -18,7 +18,7 @@ pub struct Generation {
     pub repetition_penalty: Option<f32>,
 }
 
-impl Generation {
+impl GenerationConfig {
     /// Reads a model's folder and then any adapter's, whose values win. Values out of range are left out.
     pub fn read<'a>(folders: impl IntoIterator<Item = &'a Path>) -> Result<Self, FileError> {
         let mut found = Self::default();

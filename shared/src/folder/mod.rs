@@ -22,7 +22,7 @@ pub use self::family::{
     ARCHITECTURES, Activation, Bidirectional, Block, Delta, Experts, Family, FeedForward, Heads, Keys, Mixer,
     Shared,
 };
-pub use self::generation::Generation;
+pub use self::generation::GenerationConfig;
 pub use self::quantization::Quantization;
 pub use self::rope::{Rope, Scaling};
 pub use self::tower::{PROCESSOR_FILES, Tower, TowerKind};

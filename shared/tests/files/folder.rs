@@ -1,6 +1,6 @@
 use std::fs;
 
-use drover_shared::folder::{Chat, Generation, INDEX};
+use drover_shared::folder::{Chat, GenerationConfig, INDEX};
 use drover_shared::{Format, Problem, inspect};
 use serde_json::json;
 use tempfile::tempdir;
@@ -126,11 +126,11 @@ fn every_end_token_and_the_sampling_defaults_are_read() {
     let dir = folder(json!({"eos_token_id": 2, "text_config": {"eos_token_id": [3, -1]}}));
     let defaults = json!({"eos_token_id": [7, 2], "temperature": 0.6, "top_k": 20, "top_p": 9});
     file(dir.path(), "generation_config.json", defaults.to_string());
-    let expected = Generation {
+    let expected = GenerationConfig {
         end_tokens: [2, 3, 7].into(),
         temperature: Some(0.6),
         top_k: Some(20),
         ..Default::default()
     };
-    assert_eq!(Generation::read([dir.path()]).unwrap(), expected);
+    assert_eq!(GenerationConfig::read([dir.path()]).unwrap(), expected);
 }

@@ -3,7 +3,7 @@ use std::sync::Arc;
 
 use drover_runtime::{About, Limits, LoadRequest, Loaded, SamplingDefaults, Vision};
 use drover_shared::folder::{
-    Bidirectional, Chat, Config, Family, Generation, Model, Scaling, Tower, TowerKind,
+    Bidirectional, Chat, Config, Family, GenerationConfig, Model, Scaling, Tower, TowerKind,
 };
 
 use crate::error::{Result, invalid};
@@ -22,7 +22,7 @@ pub struct Folder {
     path: PathBuf,
     adapter: Option<PathBuf>,
     chat: Chat,
-    generation: Generation,
+    generation: GenerationConfig,
 }
 
 impl Folder {
@@ -51,7 +51,7 @@ impl Folder {
         let folders = || std::iter::once(path.as_path()).chain(adapter.as_deref());
         Ok(Self {
             chat: Chat::read(folders())?,
-            generation: Generation::read(folders())?,
+            generation: GenerationConfig::read(folders())?,
             limits: Kept::limit(&family, limits, request.parallel as usize),
             tower,
             threads: request.threads.max(1) as usize,
@@ -87,7 +87,7 @@ impl Folder {
         let has_long_rope = matches!(self.config.rope.scaling, Scaling::Long { .. });
         let cache_layout =
             format!("{layout} {:?} {:?}", has_long_rope.then_some(self.limits.context), self.limits.cuts);
-        let Generation { temperature, top_k, top_p, min_p, repetition_penalty, .. } = self.generation;
+        let GenerationConfig { temperature, top_k, top_p, min_p, repetition_penalty, .. } = self.generation;
         let (context, trained) = (self.limits.context, self.config.trained_context as usize);
         let too_long = (context > trained).then(|| {
             format!("the context is {context} tokens, but the model was trained on {trained}; expect nonsense past that")

@@ -5,7 +5,7 @@ use std::path::Path;
 
 use drover_runtime::{EngineError, Piece, PieceKind, Token, Tokenizer};
 use drover_shared::Problem;
-use drover_shared::folder::{Chat, Generation, TOKENIZER};
+use drover_shared::folder::{Chat, GenerationConfig, TOKENIZER};
 use tokenizers::DecoderWrapper;
 
 use crate::error::Result;
@@ -34,7 +34,12 @@ pub struct FolderTokenizer {
 
 impl FolderTokenizer {
     /// The last of `folders` with a tokenizer wins. The model has embeddings for `vocabulary` ids.
-    pub fn open(folders: &[&Path], chat: &Chat, generation: &Generation, vocabulary: usize) -> Result<Self> {
+    pub fn open(
+        folders: &[&Path],
+        chat: &Chat,
+        generation: &GenerationConfig,
+        vocabulary: usize,
+    ) -> Result<Self> {
         let path = folders.iter().map(|folder| folder.join(TOKENIZER)).rfind(|path| path.is_file());
         let path = path.unwrap_or_else(|| TOKENIZER.into());
         let damaged = |error: tokenizers::Error| Problem::BadConfig(error.to_string()).at(&path);

@@ -10,6 +10,7 @@ mod exchange;
 mod failure;
 mod fields;
 mod json;
+mod message_builder;
 mod models;
 mod openai;
 mod probes;
@@ -17,7 +18,6 @@ mod rerank;
 mod responses;
 mod sse;
 mod tool_event;
-mod transcript;
 
 use std::time::{SystemTime, UNIX_EPOCH};
 

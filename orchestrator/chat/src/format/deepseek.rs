@@ -1,7 +1,7 @@
 //! `<｜tool▁call▁begin｜>f<｜tool▁sep｜>{...}<｜tool▁call▁end｜>` inside a section: DeepSeek V3.1. V3 and R1 put
 //! `function` first, the name after the separator, and the arguments in a code fence.
 
-use super::{Dialect, Think, call, join, json_arguments};
+use super::{Markup, Think, call, join, json_arguments};
 use crate::ToolCall;
 use crate::parser::{Cursor, Draft, Ending, Reading, Step, Stop};
 
@@ -11,7 +11,7 @@ pub const CALL: &str = "<｜tool▁call▁begin｜>";
 pub const CALL_END: &str = "<｜tool▁call▁end｜>";
 pub const SEPARATOR: &str = "<｜tool▁sep｜>";
 
-pub static DIALECT: Dialect = Dialect {
+pub static MARKUP: Markup = Markup {
     name: "deepseek",
     openers: &[
         call(SECTION, section),

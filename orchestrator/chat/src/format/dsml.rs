@@ -2,9 +2,9 @@
 //! section: DeepSeek V3.2 and later. Each version spells the tags a little differently.
 
 use super::tagged::{Element, Spelling, Tags, Typing};
-use super::{Dialect, Think};
+use super::{Markup, Think};
 
-pub static DIALECT: Dialect = Dialect {
+pub static MARKUP: Markup = Markup {
     name: "dsml",
     openers: &[V4::SECTION, V4::CALL, V3_2::SECTION, V4_1::SECTION, V4_1::CALL],
     closers: &[

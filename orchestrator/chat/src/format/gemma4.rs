@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use super::{Dialect, Think, call, enter_reasoning, enter_text, join, structure};
+use super::{Markup, Think, call, enter_reasoning, enter_text, join, structure};
 use crate::parser::{Cursor, Draft, Ending, GEMMA_QUOTE, Reading, Step, Stop, Syntax};
 use crate::{Arguments, ToolCall};
 
@@ -12,7 +12,7 @@ const RESPONSE: &str = "<|tool_response>";
 const THINK: Think =
     Think { open: "<|channel>thought", close: "<channel|>", leave: "\n<channel|>", is_block: true };
 
-pub static DIALECT: Dialect = Dialect {
+pub static MARKUP: Markup = Markup {
     name: "gemma4",
     openers: &[call(OPEN, open), structure(THINK.open, enter_reasoning), structure(THINK.close, enter_text)],
     closers: &[CLOSE, RESPONSE, "<turn|>"],

@@ -1,7 +1,7 @@
 //! `<tool_call>f<arg_key>key</arg_key><arg_value>value</arg_value></tool_call>`: GLM 4.5 and later, Laguna.
 
 use super::hermes::{self, CLOSE, OPEN};
-use super::{Dialect, Think, bare_text, call, join};
+use super::{Markup, Think, bare_text, call, join};
 use crate::ToolCall;
 use crate::parser::{Cursor, Draft, Ending, Reading, Step, Stop, Syntax};
 
@@ -10,7 +10,7 @@ const KEY_END: &str = "</arg_key>";
 const VALUE: &str = "<arg_value>";
 const VALUE_END: &str = "</arg_value>";
 
-pub static DIALECT: Dialect = Dialect {
+pub static MARKUP: Markup = Markup {
     name: "glm",
     openers: &[call(OPEN, open)],
     closers: &[CLOSE],

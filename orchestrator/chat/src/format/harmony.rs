@@ -1,7 +1,7 @@
 //! gpt-oss. A turn is a series of messages, such as `<|channel|>commentary to=functions.f<|message|>{...}`.
 //! A recipient in the header makes a message a call, whatever its channel.
 
-use super::{Dialect, Think, bare, enter_text, join, json_arguments, structure};
+use super::{Markup, Think, bare, enter_text, join, json_arguments, structure};
 use crate::ToolCall;
 use crate::parser::{Channel, Cursor, Draft, Ending, Reading, Step, Stop};
 
@@ -12,7 +12,7 @@ pub const MESSAGE: &str = "<|message|>";
 const END: &str = "<|end|>";
 const ENDS: &[&str] = &["<|call|>", END, "<|return|>"];
 
-pub static DIALECT: Dialect = Dialect {
+pub static MARKUP: Markup = Markup {
     name: "harmony",
     openers: &[
         structure(START, role),

@@ -2,14 +2,14 @@
 
 use serde_json::Value;
 
-use super::{Dialect, Think, bare, call, glm, join, json_arguments, llama3, mistral, qwen3_coder};
+use super::{Markup, Think, bare, call, glm, join, json_arguments, llama3, mistral, qwen3_coder};
 use crate::ToolCall;
 use crate::parser::{Cursor, Draft, Ending, Reading, Step, Stop, Syntax};
 
 pub const OPEN: &str = "<tool_call>";
 pub const CLOSE: &str = "</tool_call>";
 
-pub static DIALECT: Dialect = Dialect {
+pub static MARKUP: Markup = Markup {
     name: "hermes",
     openers: &[call(OPEN, open), bare("{", unopened)],
     closers: &[CLOSE],

@@ -4,11 +4,11 @@
 use serde_json::Value;
 
 use super::hermes::{self, CLOSE, OPEN};
-use super::{Dialect, Think, call, join, json_arguments, mistral};
+use super::{Markup, Think, call, join, json_arguments, mistral};
 use crate::ToolCall;
 use crate::parser::{Cursor, Draft, Reading, Step};
 
-pub static DIALECT: Dialect = Dialect {
+pub static MARKUP: Markup = Markup {
     name: "json_list",
     openers: &[call(OPEN, open)],
     closers: &[CLOSE],

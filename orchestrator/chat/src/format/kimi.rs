@@ -1,6 +1,6 @@
 //! `<|tool_call_begin|>functions.f:0<|tool_call_argument_begin|>{...}<|tool_call_end|>` inside a section: Kimi K2.
 
-use super::{Dialect, Think, call, json_arguments};
+use super::{Markup, Think, call, json_arguments};
 use crate::ToolCall;
 use crate::parser::{Cursor, Draft, Ending, Reading, Step, Stop};
 
@@ -10,7 +10,7 @@ pub const CALL: &str = "<|tool_call_begin|>";
 pub const CALL_END: &str = "<|tool_call_end|>";
 pub const ARGUMENTS: &str = "<|tool_call_argument_begin|>";
 
-pub static DIALECT: Dialect = Dialect {
+pub static MARKUP: Markup = Markup {
     name: "kimi",
     openers: &[call(SECTION, section), call("<|tool_call_section_begin|>", section), call(CALL, open)],
     closers: &[CALL_END, SECTION_END, "<|tool_call_section_end|>"],

@@ -2,12 +2,12 @@
 //! `<|close|>name<|sep|>`.
 
 use super::tagged::{Element, Spelling, Tags, Typing};
-use super::{Dialect, Opener, Sign, Think, enter_text};
+use super::{Markup, Opener, Sign, Think, enter_text};
 
 pub const RESPONSE: Element = Element { open: "<|open|>response<|sep|>", close: "<|close|>response<|sep|>" };
 const MESSAGE_END: &str = "<|close|>message<|sep|>";
 
-pub static DIALECT: Dialect = Dialect {
+pub static MARKUP: Markup = Markup {
     name: "kimi_k3",
     openers: &[K3::SECTION, K3::CALL, frame(RESPONSE.open), frame(RESPONSE.close)],
     closers: &[K3::TAGS.call.close, K3::TAGS.section.close, MESSAGE_END],

@@ -3,7 +3,7 @@
 
 use serde_json::Value;
 
-use super::{Dialect, Think, bare, call, join, json_arguments, mistral, pythonic};
+use super::{Markup, Think, bare, call, join, json_arguments, mistral, pythonic};
 use crate::ToolCall;
 use crate::parser::{Cursor, Draft, Ending, Reading, Step, Stop, Syntax};
 
@@ -11,7 +11,7 @@ pub const PYTHON_TAG: &str = "<|python_tag|>";
 const FUNCTION: &str = "<function=";
 const FUNCTION_END: &str = "</function>";
 
-pub static DIALECT: Dialect = Dialect {
+pub static MARKUP: Markup = Markup {
     name: "llama3",
     openers: &[call(PYTHON_TAG, tagged), call(FUNCTION, function), bare("{", untagged)],
     closers: &[FUNCTION_END, "<|eom_id|>", "<|eot_id|>"],

@@ -1,9 +1,9 @@
 //! `<invoke name="f"><parameter name="k">v</parameter></invoke>` inside a section: MiniMax M2.
 
 use super::tagged::{Element, Spelling, Tags, Typing};
-use super::{Dialect, Think};
+use super::{Markup, Think};
 
-pub static DIALECT: Dialect = Dialect {
+pub static MARKUP: Markup = Markup {
     name: "minimax_m2",
     openers: &[M2::SECTION, M2::CALL],
     closers: &[M2::TAGS.call.close, M2::TAGS.section.close],

@@ -3,7 +3,7 @@
 
 use serde_json::Value;
 
-use super::{Dialect, Think, bare_text, call, join, tagged};
+use super::{Markup, Think, bare_text, call, join, tagged};
 use crate::parser::{Cursor, DEEPEST, Draft, Reading, Step, Stop, typing};
 use crate::{Arguments, ToolCall, schema};
 
@@ -14,7 +14,7 @@ pub const CALL: &str = "]<]minimax[>[<invoke name=\"";
 const CALL_END: &str = "]<]minimax[>[</invoke>";
 pub const ITEM: &str = "item";
 
-pub static DIALECT: Dialect = Dialect {
+pub static MARKUP: Markup = Markup {
     name: "minimax_m3",
     openers: &[call(SECTION, section), call(CALL, name)],
     closers: &[CALL_END, SECTION_END],

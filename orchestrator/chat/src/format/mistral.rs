@@ -1,6 +1,6 @@
 //! `[TOOL_CALLS]f[ARGS]{...}`, and the older `[TOOL_CALLS][{"name": "f", "arguments": {...}}]`.
 
-use super::{Dialect, Think, call, enter_reasoning, enter_text, hermes, join, json_arguments, structure};
+use super::{Markup, Think, call, enter_reasoning, enter_text, hermes, join, json_arguments, structure};
 use crate::ToolCall;
 use crate::parser::{Cursor, Draft, Ending, Reading, Step, Stop, Syntax};
 
@@ -9,7 +9,7 @@ pub const CALL_ID: &str = "[CALL_ID]";
 pub const ARGS: &str = "[ARGS]";
 const THINK: Think = Think { open: "[THINK]", close: "[/THINK]", leave: "[/THINK]", is_block: true };
 
-pub static DIALECT: Dialect = Dialect {
+pub static MARKUP: Markup = Markup {
     name: "mistral",
     openers: &[call(OPEN, open), structure(THINK.open, enter_reasoning), structure(THINK.close, enter_text)],
     closers: &["</s>"],

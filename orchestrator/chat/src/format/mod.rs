@@ -48,7 +48,7 @@ pub enum ToolFormat {
 }
 
 /// Everything that sets one format apart.
-pub(crate) struct Dialect {
+pub(crate) struct Markup {
     pub name: &'static str,
     pub openers: &'static [Opener],
     /// Markers that end a call. After one has ended, spare ones are swallowed.
@@ -116,27 +116,27 @@ impl ToolFormat {
 
     /// A turn's calls as a model of this format writes them.
     pub fn write(self, calls: &[ToolCall]) -> String {
-        (self.dialect().write)(calls)
+        (self.markup().write)(calls)
     }
 
-    pub(crate) fn dialect(self) -> &'static Dialect {
+    pub(crate) fn markup(self) -> &'static Markup {
         match self {
-            Self::Hermes => &hermes::DIALECT,
-            Self::Qwen3Coder => &qwen3_coder::DIALECT,
-            Self::Llama3 => &llama3::DIALECT,
-            Self::Mistral => &mistral::DIALECT,
-            Self::Glm => &glm::DIALECT,
-            Self::DeepSeek => &deepseek::DIALECT,
-            Self::Kimi => &kimi::DIALECT,
-            Self::Harmony => &harmony::DIALECT,
-            Self::Gemma4 => &gemma4::DIALECT,
-            Self::Pythonic => &pythonic::DIALECT,
-            Self::Dsml => &dsml::DIALECT,
-            Self::MiniMaxM2 => &minimax_m2::DIALECT,
-            Self::MiniMaxM3 => &minimax_m3::DIALECT,
-            Self::KimiK3 => &kimi_k3::DIALECT,
-            Self::Muse => &muse::DIALECT,
-            Self::JsonList => &json_list::DIALECT,
+            Self::Hermes => &hermes::MARKUP,
+            Self::Qwen3Coder => &qwen3_coder::MARKUP,
+            Self::Llama3 => &llama3::MARKUP,
+            Self::Mistral => &mistral::MARKUP,
+            Self::Glm => &glm::MARKUP,
+            Self::DeepSeek => &deepseek::MARKUP,
+            Self::Kimi => &kimi::MARKUP,
+            Self::Harmony => &harmony::MARKUP,
+            Self::Gemma4 => &gemma4::MARKUP,
+            Self::Pythonic => &pythonic::MARKUP,
+            Self::Dsml => &dsml::MARKUP,
+            Self::MiniMaxM2 => &minimax_m2::MARKUP,
+            Self::MiniMaxM3 => &minimax_m3::MARKUP,
+            Self::KimiK3 => &kimi_k3::MARKUP,
+            Self::Muse => &muse::MARKUP,
+            Self::JsonList => &json_list::MARKUP,
         }
     }
 
@@ -150,13 +150,13 @@ impl ToolFormat {
     }
 
     pub(crate) fn names() -> String {
-        Self::ALL.map(|format| format.dialect().name).join(", ")
+        Self::ALL.map(|format| format.markup().name).join(", ")
     }
 }
 
 impl fmt::Display for ToolFormat {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(self.dialect().name)
+        f.pad(self.markup().name)
     }
 }
 
@@ -164,7 +164,7 @@ impl FromStr for ToolFormat {
     type Err = Error;
 
     fn from_str(name: &str) -> Result<Self, Error> {
-        Self::ALL.into_iter().find(|format| format.dialect().name == name).ok_or_else(|| {
+        Self::ALL.into_iter().find(|format| format.markup().name == name).ok_or_else(|| {
             Error::invalid(
                 "tool_format",
                 format!("unknown tool_format {name:?}; use one of {}", Self::names()),

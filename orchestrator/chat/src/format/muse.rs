@@ -3,7 +3,7 @@
 
 use super::harmony::{MESSAGE, START};
 use super::tagged::{Element, Spelling, Tags, Typing};
-use super::{Dialect, Think, bare, enter_text, structure};
+use super::{Markup, Think, bare, enter_text, structure};
 use crate::parser::{Channel, Cursor, Draft, Reading, Step, Stop};
 
 const END: &str = "<|eom|>";
@@ -11,7 +11,7 @@ const TURN_END: &str = "<|eot|>";
 /// Between two messages.
 pub const NEXT: &str = "<|eom|><|start|>assistant";
 
-pub static DIALECT: Dialect = Dialect {
+pub static MARKUP: Markup = Markup {
     name: "muse",
     openers: &[
         structure(START, role),

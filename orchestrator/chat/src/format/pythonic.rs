@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use super::{Dialect, Think, bare, call, join};
+use super::{Markup, Think, bare, call, join};
 use crate::parser::{Cursor, Draft, Reading, Step, Stop, Syntax};
 use crate::{ToolCall, python};
 
@@ -12,7 +12,7 @@ pub const WRAPPERS: [(&str, &str); 3] = [
     ("<function_calls>", "</function_calls>"),
 ];
 
-pub static DIALECT: Dialect = Dialect {
+pub static MARKUP: Markup = Markup {
     name: "pythonic",
     openers: &[
         call(WRAPPERS[0].0, open),
@@ -76,7 +76,7 @@ fn separator(cursor: &mut Cursor, draft: &mut Draft) -> Reading {
     let next = match cursor.eat_any(&[",", ")"])? {
         Some(",") => argument,
         Some(_) => close,
-        None if cursor.at_end()? || cursor.sees("]")? || cursor.sees_any(DIALECT.closers)?.is_some() => {
+        None if cursor.at_end()? || cursor.sees("]")? || cursor.sees_any(MARKUP.closers)?.is_some() => {
             draft.repair("a closing bracket is missing");
             close
         }

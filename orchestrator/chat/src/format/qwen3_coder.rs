@@ -2,7 +2,7 @@
 //! and later, Nemotron 3.
 
 use super::hermes::{self, CLOSE, OPEN};
-use super::{Dialect, Think, bare_text, call, join};
+use super::{Markup, Think, bare_text, call, join};
 use crate::ToolCall;
 use crate::parser::{Cursor, Draft, Reading, Step, Stop};
 
@@ -11,7 +11,7 @@ const FUNCTION_END: &str = "</function>";
 const PARAMETER: &str = "<parameter=";
 const PARAMETER_END: &str = "</parameter>";
 
-pub static DIALECT: Dialect = Dialect {
+pub static MARKUP: Markup = Markup {
     name: "qwen3_coder",
     openers: &[call(OPEN, open), call(FUNCTION, unwrapped)],
     closers: &[CLOSE, FUNCTION_END],

@@ -1,7 +1,7 @@
 //! A turn's calls in each format. Where a family has several spellings, the model may pick its own.
 
 use super::lark::{Lark, either, quote};
-use super::{Turn, tagged, text, tool};
+use super::{TurnShape, tagged, text, tool};
 use crate::format::tagged::{Spelling, Tags};
 use crate::format::{
     deepseek, dsml, gemma4, harmony, kimi, kimi_k3, llama3, minimax_m2, minimax_m3, mistral, muse, pythonic,
@@ -23,7 +23,7 @@ struct Tools<'t>(Vec<(&'t str, String)>);
 /// `among_prose` leaves the model free to start an answer as a call starts, and to skip a tag that the parser can spare.
 pub fn forms(
     lark: &mut Lark,
-    turn: &Turn,
+    turn: &TurnShape,
     tools: &[(usize, &ToolSpec)],
     many: bool,
     among_prose: bool,
@@ -187,7 +187,7 @@ pub fn forms(
 }
 
 /// The spelling, for the formats that have such tags.
-fn tags(turn: &Turn) -> Tags {
+fn tags(turn: &TurnShape) -> Tags {
     match turn.format {
         ToolFormat::MiniMaxM2 => minimax_m2::M2::TAGS,
         ToolFormat::KimiK3 => kimi_k3::K3::TAGS,

@@ -1,6 +1,6 @@
 //! What a format writes around the answer, as rules. Most write nothing.
 
-use super::Turn;
+use super::TurnShape;
 use super::lark::Lark;
 use crate::ToolFormat;
 use crate::format::{harmony, kimi_k3, muse};
@@ -15,7 +15,7 @@ pub struct Frame {
 }
 
 impl Frame {
-    pub fn of(lark: &Lark, turn: &Turn) -> Self {
+    pub fn of(lark: &Lark, turn: &TurnShape) -> Self {
         let message = |header: String| Self {
             after_reasoning: lark.literal(&format!("{}assistant", harmony::START)),
             before_answer: if turn.start == Start::InAnswer { String::new() } else { header },

@@ -28,7 +28,7 @@ use crate::{Conversation, Error, ResponseFormat, ToolChoice, ToolFormat, ToolSpe
 const GAP: &str = r"/[ \n]{0,2}/";
 
 /// What the template knows about the turn to come.
-pub struct Turn<'a> {
+pub struct TurnShape<'a> {
     pub format: ToolFormat,
     /// None for a model that does not reason.
     pub think: Option<Think>,
@@ -70,7 +70,7 @@ pub fn is_demanded(conversation: &Conversation) -> bool {
 }
 
 /// None if the request leaves the output free.
-pub fn build(conversation: &Conversation, turn: &Turn) -> Result<Option<String>, Error> {
+pub fn build(conversation: &Conversation, turn: &TurnShape) -> Result<Option<String>, Error> {
     let tools = callable(conversation)?;
     let forced = matches!(conversation.tool_choice, ToolChoice::Required | ToolChoice::Named(_));
     let format = conversation.response_format.filter(|_| !forced);
@@ -101,7 +101,7 @@ pub fn build(conversation: &Conversation, turn: &Turn) -> Result<Option<String>,
 
     let mut endings = Vec::new();
     let frame = Frame::of(&lark, turn);
-    let in_messages = !turn.format.dialect().think.is_block;
+    let in_messages = !turn.format.markup().think.is_block;
     let in_final_message = in_messages && turn.start == Start::InAnswer;
     for form in calls.iter().filter(|_| !in_final_message) {
         let (earlier, lead) = match &text {
@@ -173,13 +173,12 @@ fn response(lark: &mut Lark, format: &ResponseFormat) -> Result<String, Error> {
 }
 
 /// An answer in words beside strict tools, which must not contain anything that the parser would take for markup.
-fn free_text(lark: &mut Lark, turn: &Turn, calls: &[Form]) -> String {
-    let dialect = turn.format.dialect();
-    let marked =
-        dialect.openers.iter().filter(|opener| opener.sign != Sign::Bare).map(|opener| opener.marker);
-    let markers: Vec<_> = marked.chain(dialect.closers.iter().copied()).collect();
+fn free_text(lark: &mut Lark, turn: &TurnShape, calls: &[Form]) -> String {
+    let markup = turn.format.markup();
+    let marked = markup.openers.iter().filter(|opener| opener.sign != Sign::Bare).map(|opener| opener.marker);
+    let markers: Vec<_> = marked.chain(markup.closers.iter().copied()).collect();
     let bare = calls.iter().filter(|form| form.bare).map(|form| form.opener.as_str());
-    let starts = bare.chain([dialect.think.open, Think::TAGS.open]);
+    let starts = bare.chain([markup.think.open, Think::TAGS.open]);
     let starts: Vec<_> = starts.map(regex::escape).collect();
     lark.terminal(format!(
         "{} & ~{}",
@@ -189,14 +188,14 @@ fn free_text(lark: &mut Lark, turn: &Turn, calls: &[Form]) -> String {
 }
 
 /// Free reasoning up to its end, where the model may reason.
-fn reasoning(lark: &mut Lark, turn: &Turn) -> Option<String> {
+fn reasoning(lark: &mut Lark, turn: &TurnShape) -> Option<String> {
     let think = turn.think?;
     let open = match turn.start {
         Start::Fresh => lark.after(think.is_block.then_some(GAP), think.open),
         Start::InReasoning => String::new(),
         Start::AfterReasoning | Start::InAnswer => return None,
     };
-    let structure = turn.format.dialect().openers.iter().filter(|_| !think.is_block);
+    let structure = turn.format.markup().openers.iter().filter(|_| !think.is_block);
     let markers = structure.filter(|opener| opener.sign == Sign::Structure).map(|opener| opener.marker);
     let body = text::without(&markers.chain([think.close, Think::TAGS.close]).collect::<Vec<_>>());
     let thought = lark.after(Some(&body), think.close);

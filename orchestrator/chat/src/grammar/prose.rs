@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use super::calls::Form;
 use super::lark::{self, Lark, either};
-use super::{Turn, text};
+use super::{TurnShape, text};
 use crate::format::{Opener, Sign};
 use crate::parser::Start;
 
@@ -22,20 +22,20 @@ pub struct Prose {
 }
 
 impl Prose {
-    pub fn new(lark: &mut Lark, turn: &Turn, calls: &[Form]) -> Self {
-        let dialect = turn.format.dialect();
+    pub fn new(lark: &mut Lark, turn: &TurnShape, calls: &[Form]) -> Self {
+        let markup = turn.format.markup();
         let ends_prose = |opener: &&Opener| match opener.sign {
             Sign::Call => calls.is_empty() || calls.iter().any(|form| form.opener.contains(opener.marker)),
-            Sign::Structure => !dialect.think.is_block,
+            Sign::Structure => !markup.think.is_block,
             Sign::Frame => true,
             Sign::Bare => false,
         };
-        let markers: Vec<_> = dialect.openers.iter().filter(ends_prose).map(|opener| opener.marker).collect();
+        let markers: Vec<_> = markup.openers.iter().filter(ends_prose).map(|opener| opener.marker).collect();
 
         let bare = calls.iter().filter(|form| form.bare).map(|form| form.opener.as_str());
         let reasoning = turn.think.filter(|_| turn.start == Start::Fresh).map(|think| think.open);
         // A model that cannot finish a marker would write something like it, so it may not begin one.
-        let withdrawn = dialect.openers.iter().filter(|_| turn.must_answer && dialect.think.is_block);
+        let withdrawn = markup.openers.iter().filter(|_| turn.must_answer && markup.think.is_block);
         let starts = bare.chain(reasoning).chain(withdrawn.filter_map(|opener| opener.marker.get(..1)));
         let starts = starts.map(|start| format!(r"\s*{}(?s:.*)", regex::escape(start)));
         let refused = lark::regex(&starts.chain([RESPONSE.into()]).collect::<Vec<_>>().join("|"));
@@ -45,8 +45,7 @@ impl Prose {
         let quoted = lark.terminal(format!("{text} & {QUOTING}"));
         let quoted: Vec<_> = markers.iter().map(|marker| lark.after(Some(&quoted), marker)).collect();
 
-        let spelled =
-            dialect.openers.iter().map(|opener| opener.marker).chain(dialect.closers.iter().copied());
+        let spelled = markup.openers.iter().map(|opener| opener.marker).chain(markup.closers.iter().copied());
         let spelled = spelled.chain(turn.stop.iter().copied()).chain([turn.source, "<tool_response>"]);
         let used: BTreeSet<_> = spelled.flat_map(|text| turn.reserved.find(text)).map(|(_, id)| id).collect();
         let unused = lark::tokens(turn.reserved.ids().filter(|id| !used.contains(id)));
@@ -56,7 +55,7 @@ impl Prose {
         let anything = format!("{}*", either(pieces));
         Self {
             earlier: unused.map(|token| format!("({text} {token})*")).unwrap_or_default(),
-            quotation: (!quoted.is_empty() && dialect.think.is_block)
+            quotation: (!quoted.is_empty() && markup.think.is_block)
                 .then(|| format!("{} {anything}", either(quoted))),
             text,
         }

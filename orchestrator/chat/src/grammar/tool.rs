@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 
 use super::arguments::{self, ANY_KEY, Arguments, Key, Unenforceable, is_plain_object, uses_only};
 use super::lark::{Lark, either, quote};
-use super::{Detail, Turn, gemma, json, tagged};
+use super::{Detail, TurnShape, gemma, json, tagged};
 use crate::format::pythonic;
 use crate::format::tagged::Tags;
 use crate::{Error, ToolFormat, ToolSpec, schema};
@@ -16,7 +16,7 @@ const PYTHON_STRING: &str = r#"/'([^'\\\n]|\\[\\'"nrt])*'/"#;
 /// `index` is the tool's place in the request.
 pub fn arguments(
     lark: &mut Lark,
-    turn: &Turn,
+    turn: &TurnShape,
     tags: &Tags,
     index: usize,
     tool: &ToolSpec,

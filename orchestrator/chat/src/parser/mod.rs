@@ -112,12 +112,12 @@ impl Parser {
         if start == Start::AfterReasoning {
             answer.follow_markup();
         }
-        if !rules.format.dialect().think.is_block && start == Start::InReasoning {
+        if !rules.format.markup().think.is_block && start == Start::InReasoning {
             answer.enter(Channel::Reasoning);
             start = Start::InAnswer;
         }
         Self {
-            sections: Sections::new(rules.format.dialect().think, start),
+            sections: Sections::new(rules.format.markup().think, start),
             thought: Scanner::of_thought(rules.clone()),
             answer,
             held: Held::default(),

@@ -6,14 +6,14 @@ use super::literal::Literal;
 use super::progress::Progress;
 use super::prose::Prose;
 use super::{Calls, Channel, Cursor, Draft, Parsed, Read, Rules, Step, Stop};
-use crate::format::{Dialect, Opener, Sign};
+use crate::format::{Markup, Opener, Sign};
 
 /// When a turn is cut off, a piece of a marker this long is taken for markup, and a shorter one for text.
 const TELLING_PREFIX: usize = 5;
 
 pub struct Scanner {
     rules: Rules,
-    dialect: &'static Dialect,
+    markup: &'static Markup,
     markers: Vec<&'static str>,
     in_thought: bool,
     cursor: Cursor,
@@ -49,17 +49,17 @@ enum State {
 
 impl Scanner {
     pub fn of_answer(rules: Rules) -> Self {
-        let dialect = rules.format.dialect();
+        let markup = rules.format.markup();
         let wanted = |opener: &&Opener| match opener.sign {
             Sign::Structure | Sign::Frame => true,
             // The start of a message's header.
-            Sign::Bare if !dialect.think.is_block => true,
+            Sign::Bare if !markup.think.is_block => true,
             Sign::Bare | Sign::Call => rules.calls != Calls::AreText,
         };
-        let openers = dialect.openers.iter().filter(wanted).map(|opener| opener.marker);
+        let openers = markup.openers.iter().filter(wanted).map(|opener| opener.marker);
         Self {
-            dialect,
-            markers: openers.chain(dialect.closers.iter().chain(rules.format.strays()).copied()).collect(),
+            markup,
+            markers: openers.chain(markup.closers.iter().chain(rules.format.strays()).copied()).collect(),
             in_thought: false,
             cursor: Cursor::default(),
             state: State::Prose,
@@ -198,7 +198,7 @@ impl Scanner {
             self.from = self.cursor.at;
             self.cursor.at += marker.len();
             let is_stray = self.rules.format.strays().contains(&marker);
-            match self.dialect.openers.iter().find(|opener| opener.marker == marker) {
+            match self.markup.openers.iter().find(|opener| opener.marker == marker) {
                 Some(opener) if self.may_open(opener) => {
                     self.draft = Draft::new(self.rules.tools.clone(), opener.sign != Sign::Bare);
                     self.progress = Progress::default();
@@ -213,7 +213,7 @@ impl Scanner {
 
     fn may_open(&mut self, opener: &Opener) -> bool {
         let after_prose = self.rules.heal && self.rules.calls != Calls::Enforced;
-        let think = self.dialect.think;
+        let think = self.markup.think;
         match opener.sign {
             Sign::Bare => self.prose().is_empty() || (after_prose && self.prose().starts_sentence()),
             Sign::Structure | Sign::Frame if self.in_thought => false,
@@ -315,11 +315,11 @@ impl Scanner {
     }
 
     fn skip(&mut self, problem: String, out: &mut Vec<Parsed>) -> Result<Step, Stop> {
-        let openers = self.dialect.openers.iter().filter(|opener| opener.sign != Sign::Bare);
+        let openers = self.markup.openers.iter().filter(|opener| opener.sign != Sign::Bare);
         let ends: Vec<_> =
-            openers.map(|opener| opener.marker).chain(self.dialect.closers.iter().copied()).collect();
+            openers.map(|opener| opener.marker).chain(self.markup.closers.iter().copied()).collect();
         self.cursor.until(&ends)?;
-        self.cursor.eat_any(self.dialect.closers)?;
+        self.cursor.eat_any(self.markup.closers)?;
         self.release(out);
         let broken = self.broken(self.draft.name.clone(), problem);
         self.report(broken, out);

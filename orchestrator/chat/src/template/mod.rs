@@ -24,7 +24,7 @@ use self::jinja::{Failure, Jinja};
 use self::probe::Shapes;
 use self::shield::Shield;
 use crate::format::Think;
-use crate::grammar::{self, Detail, Turn};
+use crate::grammar::{self, Detail, TurnShape};
 use crate::parser::{Calls, Rules, Start};
 use crate::reserved::Reserved;
 use crate::{
@@ -186,8 +186,8 @@ impl Template {
         let (text, literals, images) = shield.restore(text);
 
         let known = |marker: &&str| self.reserved.find(marker).next().is_some_and(|(at, _)| at.start == 0);
-        let stop: Vec<_> = format.dialect().stops.iter().copied().filter(known).collect();
-        let turn = Turn {
+        let stop: Vec<_> = format.markup().stops.iter().copied().filter(known).collect();
+        let turn = TurnShape {
             format,
             think,
             start,

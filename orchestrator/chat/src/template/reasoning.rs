@@ -10,7 +10,7 @@ use crate::{Options, ToolFormat};
 
 /// The markers that the template has for reasoning. None for a model that does not reason.
 pub fn markers(source: &str, format: ToolFormat) -> Option<Think> {
-    let own = format.dialect().think;
+    let own = format.markup().think;
     // Its template builds every tag from pieces.
     if format == ToolFormat::KimiK3 {
         return Some(own);

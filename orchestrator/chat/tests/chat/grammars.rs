@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 
 use crate::guide::Model;
 use crate::installed::{FAMILIES, continuation};
-use crate::support::{Ask, Turn, assistant, call, has_messages, pairs, round, user, weather};
+use crate::support::{Ask, Outcome, assistant, call, has_messages, pairs, round, user, weather};
 
 /// Each format, with its markers as tokens and as plain text, in a template that has not opened a think block.
 pub fn models() -> impl Iterator<Item = (ToolFormat, Model)> {
@@ -196,7 +196,7 @@ fn reasoning_is_free_before_the_constrained_part() {
         assert!(model.admits(&ask, &output), "{}", model.name);
         assert_eq!(
             model.parse(&ask, &output),
-            Turn { reasoning: reasoning.into(), text: "42".into(), ..Turn::default() }
+            Outcome { reasoning: reasoning.into(), text: "42".into(), ..Outcome::default() }
         );
         assert_refuses(&model, &ask, &format!("{thought}{}", answer(format, "Forty-two")));
         assert_refuses(&model, &ask, &thought);
@@ -226,7 +226,7 @@ fn with_tools_and_a_response_format_the_model_calls_or_answers_in_json() {
             assert!(model.admits(&ask, &answer(format, json)), "{}: {json}", model.name);
             assert_eq!(
                 model.parse(&ask, &answer(format, json)),
-                Turn { text: json.into(), ..Turn::default() }
+                Outcome { text: json.into(), ..Outcome::default() }
             );
         }
         assert_refuses(&model, &ask, &answer(format, "Words."));

@@ -8,7 +8,7 @@ use llguidance::toktrie::{ApproximateTokEnv, TokEnv, TokRxInfo, TokTrie};
 use llguidance::{Matcher, ParserFactory};
 
 use crate::installed::{markers, source};
-use crate::support::{Ask, Turn, read, template};
+use crate::support::{Ask, Outcome, read, template};
 
 const END: u32 = 256;
 
@@ -115,7 +115,7 @@ impl Model {
     }
 
     /// Parses `output`, less the stop string that the worker would remove.
-    pub fn parse(&self, ask: &Ask, output: &str) -> Turn {
+    pub fn parse(&self, ask: &Ask, output: &str) -> Outcome {
         let mut prepared = self.prepare(ask).unwrap();
         let output = prepared.stop.iter().find_map(|stop| output.strip_suffix(stop)).unwrap_or(output);
         read(&mut prepared.parser, [output], false)

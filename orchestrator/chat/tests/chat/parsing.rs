@@ -4,7 +4,7 @@ use drover_chat::{Parsed, Parser, ParserConfig, ToolFormat, ToolSpec};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use crate::support::{Turn, call, has_messages, pairs, parse, parse_with, parser, tools, weather};
+use crate::support::{Outcome, call, has_messages, pairs, parse, parse_with, parser, tools, weather};
 
 #[derive(Deserialize)]
 pub struct Case {
@@ -22,7 +22,7 @@ pub fn cases() -> Vec<Case> {
     files.into_iter().flat_map(str::lines).map(|line| serde_json::from_str(line).unwrap()).collect()
 }
 
-fn configured(format: ToolFormat, change: impl Fn(&mut ParserConfig), output: &str) -> Turn {
+fn configured(format: ToolFormat, change: impl Fn(&mut ParserConfig), output: &str) -> Outcome {
     let mut config = ParserConfig { format, tools: tools(), heal: true, starts_in_reasoning: false };
     change(&mut config);
     parse_with(|| Parser::new(config.clone()), output, false)
@@ -74,7 +74,7 @@ fn without_healing_a_malformed_call_is_reported_with_its_name_and_text() {
     let output = "<tool_call>{\"name\": \"get_weather\", \"arguments\": {\"city\": \"Oslo\",}}</tool_call>";
     let turn = configured(ToolFormat::Hermes, |config| config.heal = false, output);
     let broken = (Some("get_weather".into()), output.into(), "a comma comes before a closing bracket".into());
-    assert_eq!(turn, Turn { broken: vec![broken], ..Turn::default() });
+    assert_eq!(turn, Outcome { broken: vec![broken], ..Outcome::default() });
 }
 
 #[test]
@@ -92,7 +92,7 @@ fn a_call_that_ends_an_unclosed_think_block_is_a_call() {
         let turn = parse(format, &format!("{}I need both.\n{}", think(format).0, format.write(&calls)));
         assert_eq!(
             turn,
-            Turn { reasoning: "I need both.".into(), calls: pairs(&calls), ..Turn::default() },
+            Outcome { reasoning: "I need both.".into(), calls: pairs(&calls), ..Outcome::default() },
             "{format}"
         );
     }
@@ -106,7 +106,11 @@ fn a_call_discussed_in_reasoning_stays_reasoning() {
         for after in ["", " would do, but no."] {
             let reasoning = format!("I could.\n{}{after}", format.write(&[weather("Nuuk")]));
             let turn = parse(format, &format!("{open}{reasoning}{close}\n\nIt is cold."));
-            assert_eq!(turn, Turn { reasoning, text: "It is cold.".into(), ..Turn::default() }, "{format}");
+            assert_eq!(
+                turn,
+                Outcome { reasoning, text: "It is cold.".into(), ..Outcome::default() },
+                "{format}"
+            );
         }
     }
 }
@@ -120,7 +124,7 @@ fn the_prompt_may_have_opened_the_think_block() {
             let turn = configured(format, |config| config.starts_in_reasoning = true, &output);
             assert_eq!(
                 turn,
-                Turn { reasoning: "Hm.".into(), text: "Yes.".into(), ..Turn::default() },
+                Outcome { reasoning: "Hm.".into(), text: "Yes.".into(), ..Outcome::default() },
                 "{format}"
             );
         }
@@ -142,7 +146,7 @@ fn strings_keep_their_whitespace_digits_and_markers() {
         let calls = [call("write_file", json!({"path": "a", "content": text}))];
         assert_eq!(
             parse(format, &format.write(&calls)),
-            Turn { calls: pairs(&calls), ..Turn::default() },
+            Outcome { calls: pairs(&calls), ..Outcome::default() },
             "{format}"
         );
     }
@@ -179,7 +183,11 @@ fn a_stray_bracket_after_the_arguments_is_dropped() {
     for format in ToolFormat::ALL {
         let calls = [weather("Oslo")];
         let output = format.write(&calls).replace("2}", "2}]").replace("2)", "2)]");
-        assert_eq!(parse(format, &output), Turn { calls: pairs(&calls), ..Turn::default() }, "{format}");
+        assert_eq!(
+            parse(format, &output),
+            Outcome { calls: pairs(&calls), ..Outcome::default() },
+            "{format}"
+        );
     }
 }
 
@@ -197,7 +205,7 @@ fn a_turn_cut_anywhere_gives_the_whole_call_or_none() {
                 "{turn:?}"
             );
             if arguments.contains(&end) {
-                assert_eq!(turn, Turn::default(), "{}", &output[..end]);
+                assert_eq!(turn, Outcome::default(), "{}", &output[..end]);
             }
         }
     }
@@ -230,7 +238,7 @@ fn with_no_tools_call_markup_is_text() {
         let text = format.write(&[weather("Oslo")]);
         assert_eq!(
             configured(format, |config| config.tools.clear(), &text),
-            Turn { text, ..Turn::default() }
+            Outcome { text, ..Outcome::default() }
         );
     }
 }

@@ -7,7 +7,7 @@ use proptest::test_runner::RngSeed;
 use serde_json::{Value, json};
 
 use crate::parsing::cases;
-use crate::support::{Turn, call, has_messages, pairs, parser, read, tools, weather};
+use crate::support::{Outcome, call, has_messages, pairs, parser, read, tools, weather};
 
 pub fn seeded(cases: u32) -> ProptestConfig {
     ProptestConfig {
@@ -93,12 +93,12 @@ proptest! {
         let calls = [call("search", json!({"query": query, "filters": filters})), weather("Oslo")];
         let mut parser = Parser::new(ParserConfig { format, tools: tools(), heal: false, starts_in_reasoning: false });
         let turn = read(&mut parser, chunks(&format.write(&calls), &sizes), false);
-        prop_assert_eq!(turn, Turn { calls: pairs(&calls), ..Turn::default() });
+        prop_assert_eq!(turn, Outcome { calls: pairs(&calls), ..Outcome::default() });
     }
 }
 
 /// Streams `output` a few characters at a time, and bounds the bytes that the parser examined.
-fn read_in_linear_work(format: ToolFormat, output: &str) -> Turn {
+fn read_in_linear_work(format: ToolFormat, output: &str) -> Outcome {
     let mut parser = parser(format);
     let turn = read(&mut parser, chunks(output, &[16]), false);
     assert!(

@@ -4,11 +4,11 @@ use drover_chat::{ToolFormat, past_arguments};
 use regex::Regex;
 use serde_json::{Value, json};
 
-use crate::support::{Turn, call, pairs, parse};
+use crate::support::{Outcome, call, pairs, parse};
 
 const PLAIN: &str = r#"{"name": "search", "arguments": {"query": "Tides"}}"#;
 
-fn is_right_or_retried(turn: &Turn) -> bool {
+fn is_right_or_retried(turn: &Outcome) -> bool {
     let right = pairs(&[call("search", json!({"query": "Tides"}))]);
     turn.calls == right || turn.calls.is_empty() && !turn.broken.is_empty()
 }
@@ -27,7 +27,7 @@ fn plain_json_is_a_call_when_it_is_the_whole_turn() {
             ["Send this:\n```json\nJ\n```\nSee?", "```json\nJ\n```\nThat is a call.", "search is a tool."]
         {
             let text = output.replace('J', PLAIN);
-            assert_eq!(parse(format, &text), Turn { text, ..Turn::default() }, "{format}");
+            assert_eq!(parse(format, &text), Outcome { text, ..Outcome::default() }, "{format}");
         }
     }
 }

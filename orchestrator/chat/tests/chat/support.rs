@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 
 /// Everything that a parser gave for one turn.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct Turn {
+pub struct Outcome {
     pub text: String,
     pub reasoning: String,
     pub calls: Vec<(String, Value)>,
@@ -69,10 +69,10 @@ pub fn parser(format: ToolFormat) -> Parser {
     Parser::new(ParserConfig { format, tools: tools(), heal: true, starts_in_reasoning: false })
 }
 
-pub fn read<'t>(parser: &mut Parser, chunks: impl IntoIterator<Item = &'t str>, cut_off: bool) -> Turn {
+pub fn read<'t>(parser: &mut Parser, chunks: impl IntoIterator<Item = &'t str>, cut_off: bool) -> Outcome {
     let mut parsed: Vec<_> = chunks.into_iter().flat_map(|chunk| parser.push(chunk)).collect();
     parsed.extend(parser.finish(cut_off));
-    let mut turn = Turn::default();
+    let mut turn = Outcome::default();
     for part in parsed {
         match part {
             Parsed::Text(text) => turn.text += &text,
@@ -86,13 +86,13 @@ pub fn read<'t>(parser: &mut Parser, chunks: impl IntoIterator<Item = &'t str>, 
 }
 
 /// Parses `output` whole and a character at a time, which must agree.
-pub fn parse_with(parser: impl Fn() -> Parser, output: &str, cut_off: bool) -> Turn {
+pub fn parse_with(parser: impl Fn() -> Parser, output: &str, cut_off: bool) -> Outcome {
     let whole = read(&mut parser(), [output], cut_off);
     assert_eq!(read(&mut parser(), output.split_inclusive(|_| true), cut_off), whole, "streaming {output:?}");
     whole
 }
 
-pub fn parse(format: ToolFormat, output: &str) -> Turn {
+pub fn parse(format: ToolFormat, output: &str) -> Outcome {
     parse_with(|| parser(format), output, false)
 }
 

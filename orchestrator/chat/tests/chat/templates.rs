@@ -5,7 +5,8 @@ use serde_json::json;
 
 use crate::installed::{FAMILIES, FOLDER, STAND_INS, continuation, markers, prompt, real, source};
 use crate::support::{
-    Ask, Turn, assert_nothing_is_lost, assistant, call, pairs, read, round, system, template, user, weather,
+    Ask, Outcome, assert_nothing_is_lost, assistant, call, pairs, read, round, system, template, user,
+    weather,
 };
 
 fn assert_in_order(name: &str, text: &str, words: &[&str]) {
@@ -257,7 +258,7 @@ fn a_trailing_assistant_message_is_continued() {
         assert!(prepared.text.ends_with("One, two, "), "{name}: {}", prepared.text);
         assert_eq!(
             read(&mut prepared.parser, [" three"], false),
-            Turn { text: " three".into(), ..Turn::default() }
+            Outcome { text: " three".into(), ..Outcome::default() }
         );
     }
     let prefilled = Ask::new([user("Count."), assistant("One")]);
@@ -274,7 +275,7 @@ fn with_tool_choice_none_tools_are_shown_and_calls_vanish() {
         let mut prepared = Ask { choice: ToolChoice::None, ..ask }.of(&real(name)).unwrap();
         assert_eq!(prepared.text, shown);
         let turn = read(&mut prepared.parser, ["Fine.\n", &format.write(&[weather("Oslo")])], false);
-        assert_eq!(turn, Turn { text: "Fine.".into(), ..Turn::default() }, "{name}");
+        assert_eq!(turn, Outcome { text: "Fine.".into(), ..Outcome::default() }, "{name}");
     }
 }
 
@@ -418,7 +419,11 @@ fn a_thinking_budget_bounds_the_span_that_the_parser_reads_as_reasoning() {
         let limit = prepared.span_limit.unwrap();
         assert_eq!((&*limit.open, limit.tokens, limit.force.contains(&limit.close)), (open, 16, true));
         let turn = read(&mut prepared.parser, [open, "Hm", &limit.force, "Yes"], false);
-        assert_eq!(turn, Turn { reasoning: "Hm".into(), text: "Yes".into(), ..Turn::default() }, "{name}");
+        assert_eq!(
+            turn,
+            Outcome { reasoning: "Hm".into(), text: "Yes".into(), ..Outcome::default() },
+            "{name}"
+        );
     }
 }
 

@@ -23,7 +23,7 @@ use reasoning::ReasoningCount;
 use request::Job;
 use tries::Tries;
 
-pub(crate) struct Generation {
+pub(crate) struct LocalTurn {
     pool: Pool,
     entry: Arc<Entry>,
     turn: Arc<Turn>,
@@ -41,7 +41,7 @@ enum Interruption {
     Failed(Status),
 }
 
-impl Generation {
+impl LocalTurn {
     pub fn new(
         pool: Pool,
         entry: Arc<Entry>,

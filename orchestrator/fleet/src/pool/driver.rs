@@ -10,19 +10,19 @@ use super::{Pool, Running, State};
 use crate::catalog::Identity;
 use crate::machine::Machine;
 use crate::placement::Placement;
-use crate::schedule::{Action, Pass, Phase, SlotId, TicketId};
+use crate::schedule::{Action, Decisions, Phase, SlotId, TicketId};
 use crate::spec::Spec;
 use crate::worker::{self, LoadCause, LoadFailure, Worker};
 
 pub(super) async fn drive(pool: Pool) {
     loop {
-        let mut pass = pool.pass(None);
-        if pass.needs_machine {
+        let mut decided = pool.pass(None);
+        if decided.needs_machine {
             let machine = pool.read_machine().await;
-            pass = pool.pass(Some(&machine));
+            decided = pool.pass(Some(&machine));
         }
         let changed = pool.0.changed.notified();
-        match pass.wake {
+        match decided.wake {
             Some(at) => drop(tokio::time::timeout_at(at, changed).await),
             None => changed.await,
         }
@@ -30,10 +30,10 @@ pub(super) async fn drive(pool: Pool) {
 }
 
 impl Pool {
-    fn pass(&self, machine: Option<&Machine>) -> Pass {
+    fn pass(&self, machine: Option<&Machine>) -> Decisions {
         let mut state = self.0.state.lock();
-        let mut pass = state.schedule.advance(Instant::now(), machine);
-        for action in pass.actions.drain(..) {
+        let mut decided = state.schedule.advance(Instant::now(), machine);
+        for action in decided.actions.drain(..) {
             match action {
                 Action::Grant { ticket, slot } => {
                     let worker = state.running.get(&slot).and_then(|running| running.worker.clone());
@@ -56,7 +56,7 @@ impl Pool {
         }
         let share = state.prompt_cache_share();
         self.0.prompt_cache_share.send_if_modified(|known| std::mem::replace(known, share) != share);
-        pass
+        decided
     }
 
     /// `unwanted` fires when a reload has replaced the model, and the last response on it has ended.

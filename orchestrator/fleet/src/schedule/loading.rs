@@ -6,7 +6,7 @@ use drover_chat::Error;
 use drover_shared::Size;
 use tokio::time::Instant;
 
-use super::{Action, Pass, Phase, Schedule, Slot, SlotId, Ticket, TicketId};
+use super::{Action, Decisions, Phase, Schedule, Slot, SlotId, Ticket, TicketId};
 use crate::machine::{Device, Machine, Shares, share};
 use crate::placement::{Decision, Demand, Placement, Resident, after_shortage, place};
 use crate::worker::{LoadCause, LoadFailure};
@@ -130,22 +130,22 @@ impl Schedule {
         ticket: &Ticket,
         now: Instant,
         machine: Option<&Machine>,
-        pass: &mut Pass,
+        decided: &mut Decisions,
     ) -> Result<(), Error> {
         let (claim, model) = (&ticket.claim, ticket.claim.spec.id);
         loop {
             let live = self.slots.iter().filter(|slot| slot.spec.id == model && slot.is_live()).count();
-            if live >= claim.spec.config.replicas() || pass.memory_is_claimed {
+            if live >= claim.spec.config.replicas() || decided.memory_is_claimed {
                 return Ok(());
             }
             let health = self.health.entry(model).or_default();
             let not_before = health.retry_at.max(health.replica_at.filter(|_| live > 0));
             if let Some(at) = not_before.filter(|at| *at > now) {
-                pass.wake_at(at);
+                decided.wake_at(at);
                 return Ok(());
             }
             let Some(machine) = machine else {
-                pass.needs_machine = true;
+                decided.needs_machine = true;
                 return Ok(());
             };
             let must_evict = health.must_evict && live == 0;
@@ -159,11 +159,11 @@ impl Schedule {
                 Ok((decision, victims)) if victims.is_empty() => {
                     let id = self.next_id();
                     self.slots.push(Slot::new(id, claim, decision.placement, now));
-                    pass.actions.push(Action::Start { slot: id, ticket: ticket.id });
+                    decided.actions.push(Action::Start { slot: id, ticket: ticket.id });
                 }
                 Ok((_, victims)) => {
-                    pass.memory_is_claimed = true;
-                    if self.evict(&victims, now, pass) {
+                    decided.memory_is_claimed = true;
+                    if self.evict(&victims, now, decided) {
                         self.health.entry(model).or_default().must_evict = false;
                     }
                 }
@@ -213,20 +213,20 @@ impl Schedule {
     }
 
     /// Stops the victims once all are idle, and says whether it did. Until then they take no later turns.
-    fn evict(&mut self, victims: &[SlotId], now: Instant, pass: &mut Pass) -> bool {
+    fn evict(&mut self, victims: &[SlotId], now: Instant, decided: &mut Decisions) -> bool {
         let mut all_free = true;
         for slot in
             self.slots.iter_mut().filter(|slot| victims.contains(&slot.id) && slot.phase != Phase::Stopping)
         {
             match slot.protected_until().filter(|until| *until > now && !slot.retired) {
-                Some(until) => pass.wake_at(until),
+                Some(until) => decided.wake_at(until),
                 None => slot.draining = slot.phase != Phase::Loading,
             }
             all_free &= slot.draining && slot.is_idle();
         }
         if all_free {
             for slot in self.slots.iter_mut().filter(|slot| victims.contains(&slot.id) && slot.draining) {
-                slot.stop("another model needs its memory", pass);
+                slot.stop("another model needs its memory", decided);
             }
         }
         all_free

@@ -71,7 +71,7 @@ pub(crate) enum Action {
 
 /// What one pass over the queue decided.
 #[derive(Debug, Default)]
-pub(crate) struct Pass {
+pub(crate) struct Decisions {
     pub actions: Vec<Action>,
     /// When to look again if nothing else happens.
     pub wake: Option<Instant>,
@@ -152,22 +152,22 @@ impl Schedule {
         self.slots.iter_mut().find(|slot| slot.id == id)
     }
 
-    pub fn advance(&mut self, now: Instant, machine: Option<&Machine>) -> Pass {
-        let mut pass = Pass::default();
+    pub fn advance(&mut self, now: Instant, machine: Option<&Machine>) -> Decisions {
+        let mut decided = Decisions::default();
         self.slots.iter_mut().for_each(|slot| slot.draining = false);
         // Models with a waiting turn, which later turns must not overtake.
         let mut held: HashSet<ModelId> = HashSet::new();
         let mut waiting = VecDeque::new();
         while let Some(ticket) = self.queue.pop_front() {
-            if pass.needs_machine || !self.serve(&ticket, &mut held, now, machine, &mut pass) {
+            if decided.needs_machine || !self.serve(&ticket, &mut held, now, machine, &mut decided) {
                 waiting.push_back(ticket);
             }
         }
         self.queue = waiting;
-        if !pass.needs_machine {
-            self.expire(now, &mut pass);
+        if !decided.needs_machine {
+            self.expire(now, &mut decided);
         }
-        pass
+        decided
     }
 
     /// Whether the ticket was granted or refused.
@@ -177,16 +177,16 @@ impl Schedule {
         held: &mut HashSet<ModelId>,
         now: Instant,
         machine: Option<&Machine>,
-        pass: &mut Pass,
+        decided: &mut Decisions,
     ) -> bool {
         let (claim, model) = (&ticket.claim, ticket.claim.spec.id);
-        if let Err(error) = self.provide(ticket, now, machine, pass) {
-            pass.actions.push(Action::Refuse { ticket: ticket.id, error });
+        if let Err(error) = self.provide(ticket, now, machine, decided) {
+            decided.actions.push(Action::Refuse { ticket: ticket.id, error });
             return true;
         }
         let in_batch = matches!(claim.need, Need::Turn | Need::Alone);
         let loading = || self.slots.iter().any(|slot| slot.spec.id == model && slot.phase == Phase::Loading);
-        if pass.needs_machine
+        if decided.needs_machine
             || (in_batch && held.contains(&model))
             || (claim.need == Need::Loaded && loading())
         {
@@ -196,7 +196,7 @@ impl Schedule {
         match open.max_by_key(|slot| slot.appeal(&claim.prefixes)) {
             Some(slot) => {
                 slot.grant(ticket.id, claim, now);
-                pass.actions.push(Action::Grant { ticket: ticket.id, slot: slot.id });
+                decided.actions.push(Action::Grant { ticket: ticket.id, slot: slot.id });
                 true
             }
             None => {
@@ -206,13 +206,13 @@ impl Schedule {
         }
     }
 
-    fn expire(&mut self, now: Instant, pass: &mut Pass) {
+    fn expire(&mut self, now: Instant, decided: &mut Decisions) {
         for slot in self.slots.iter_mut().filter(|slot| slot.phase != Phase::Stopping && slot.is_idle()) {
             let wanted = self.queue.iter().any(|ticket| ticket.claim.spec.id == slot.spec.id);
             match slot.expires() {
-                _ if slot.retired => slot.stop("it was unloaded", pass),
-                Some(at) if at > now => pass.wake_at(at),
-                Some(_) if !wanted => slot.stop("it was idle", pass),
+                _ if slot.retired => slot.stop("it was unloaded", decided),
+                Some(at) if at > now => decided.wake_at(at),
+                Some(_) if !wanted => slot.stop("it was idle", decided),
                 _ => {}
             }
         }
@@ -224,7 +224,7 @@ impl Schedule {
     }
 }
 
-impl Pass {
+impl Decisions {
     fn wake_at(&mut self, at: Instant) {
         self.wake = Some(self.wake.map_or(at, |earlier| earlier.min(at)));
     }

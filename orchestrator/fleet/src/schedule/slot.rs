@@ -8,7 +8,7 @@ use std::time::Duration;
 use drover_proto::worker::StatusResponse;
 use tokio::time::Instant;
 
-use super::{Action, Claim, Need, Pass, SlotId, TicketId};
+use super::{Action, Claim, Decisions, Need, SlotId, TicketId};
 use crate::config::KeepAlive;
 use crate::machine::{Device, Shares, share};
 use crate::placement::Placement;
@@ -173,8 +173,8 @@ impl Slot {
         Some(if self.is_idle() { turn_over.min(self.idle_since.max(since) + pause) } else { turn_over })
     }
 
-    pub(super) fn stop(&mut self, why: &'static str, pass: &mut Pass) {
+    pub(super) fn stop(&mut self, why: &'static str, decided: &mut Decisions) {
         self.phase = Phase::Stopping;
-        pass.actions.push(Action::Stop { slot: self.id, why });
+        decided.actions.push(Action::Stop { slot: self.id, why });
     }
 }

@@ -19,7 +19,7 @@ use tokio_util::task::{AbortOnDropHandle, TaskTracker};
 use crate::ToolsConfig;
 use crate::arguments::blocking;
 use size::Quota;
-use store::{Lease, Store};
+use store::{HeldFolder, Store};
 
 const SWEEP_PERIOD: Duration = Duration::from_secs(60);
 /// How long shutting down waits for folders to go. A later sweep takes any that are left.
@@ -69,7 +69,7 @@ impl Folders {
         let (store, name) = (self.store.clone(), session.clone());
         let workdir = scope.workdir.clone().filter(|path| !path.is_empty());
         let (private, is_written) = (self.private.clone(), !scope.read_only);
-        let (workdir, lease) = tokio::task::spawn_blocking(move || {
+        let (workdir, folder) = tokio::task::spawn_blocking(move || {
             let workdir =
                 workdir.map(|path| workdir::check(&path, &roots, &private, is_written)).transpose()?;
             // Any request keeps its session alive, even one that calls no tool.
@@ -78,9 +78,9 @@ impl Folders {
         .await
         .map_err(|error| Error::new(ErrorKind::Internal, error.to_string()))??;
         let (store, removals) = (self.store.clone(), self.removals.clone());
-        let lease = OnceCell::new_with(lease);
+        let folder = OnceCell::new_with(folder);
         let read_only = scope.read_only && workdir.is_some();
-        Ok(Workspace { store, removals, max_size: self.max_size, session, workdir, read_only, lease })
+        Ok(Workspace { store, removals, max_size: self.max_size, session, workdir, read_only, folder })
     }
 
     pub async fn warnings(&self) -> Vec<String> {
@@ -109,7 +109,7 @@ pub struct Workspace {
     session: Option<String>,
     workdir: Option<PathBuf>,
     read_only: bool,
-    lease: OnceCell<Lease>,
+    folder: OnceCell<HeldFolder>,
 }
 
 pub struct Paths {
@@ -129,30 +129,30 @@ impl Workspace {
 
     /// The work folder, unless it has yet to be made.
     pub fn existing_work(&self) -> Option<PathBuf> {
-        self.workdir.clone().or_else(|| self.lease.get().map(Lease::work))
+        self.workdir.clone().or_else(|| self.folder.get().map(HeldFolder::work))
     }
 
     pub async fn paths(&self) -> Result<Paths, String> {
         let make = || {
             let (store, session) = (self.store.clone(), self.session.clone());
             blocking(move || {
-                store.lease(session.as_deref()).map_err(|error| {
+                store.hold(session.as_deref()).map_err(|error| {
                     let root = store.root().display();
                     format!("cannot make a work folder in {root}: {error}; check [server] state_dir")
                 })
             })
         };
-        let lease = self.lease.get_or_try_init(make).await?;
-        let quota = Quota { folder: lease.path().to_owned(), limit: self.max_size };
-        let work = self.workdir.clone().unwrap_or_else(|| lease.work());
-        Ok(Paths { work, temp: lease.temp(), short_temp: lease.short_temp(), quota })
+        let folder = self.folder.get_or_try_init(make).await?;
+        let quota = Quota { folder: folder.path().to_owned(), limit: self.max_size };
+        let work = self.workdir.clone().unwrap_or_else(|| folder.work());
+        Ok(Paths { work, temp: folder.temp(), short_temp: folder.short_temp(), quota })
     }
 }
 
 impl Drop for Workspace {
     fn drop(&mut self) {
-        if let (Some(lease), Ok(runtime)) = (self.lease.take(), tokio::runtime::Handle::try_current()) {
-            self.removals.spawn_blocking_on(move || drop(lease), &runtime);
+        if let (Some(folder), Ok(runtime)) = (self.folder.take(), tokio::runtime::Handle::try_current()) {
+            self.removals.spawn_blocking_on(move || drop(folder), &runtime);
         }
     }
 }

@@ -21,7 +21,7 @@ pub struct Store {
 }
 
 /// Keeps a folder from being swept. Dropping it may block.
-pub struct Lease {
+pub struct HeldFolder {
     path: PathBuf,
     lock: File,
     is_session: bool,
@@ -37,7 +37,7 @@ impl Store {
     }
 
     /// The session's folder, or a new scratch one.
-    pub fn lease(&self, session: Option<&str>) -> io::Result<Lease> {
+    pub fn hold(&self, session: Option<&str>) -> io::Result<HeldFolder> {
         let mut private = DirBuilder::new();
         private.recursive(true).mode(0o700).create(&self.root)?;
         let name = session.map_or_else(scratch_name, |name| format!("{SESSION}{name}"));
@@ -51,19 +51,19 @@ impl Store {
             };
             lock.lock_shared()?;
             if is_at(&lock, &path) {
-                let lease = Lease { path, lock, is_session: session.is_some() };
-                private.create(lease.work())?;
-                private.create(lease.temp())?;
-                return Ok(lease);
+                let folder = HeldFolder { path, lock, is_session: session.is_some() };
+                private.create(folder.work())?;
+                private.create(folder.temp())?;
+                return Ok(folder);
             }
         }
     }
 
     /// The session's folder, if it has one that has not expired.
-    pub fn resume(&self, session: &str) -> Option<Lease> {
+    pub fn resume(&self, session: &str) -> Option<HeldFolder> {
         let path = self.root.join(format!("{SESSION}{session}"));
         self.retire(&path, self.idle);
-        path.exists().then(|| self.lease(Some(session)).ok())?
+        path.exists().then(|| self.hold(Some(session)).ok())?
     }
 
     /// Removes expired sessions, and the scratch folders of processes that died.
@@ -92,7 +92,7 @@ impl Store {
     }
 }
 
-impl Lease {
+impl HeldFolder {
     pub fn path(&self) -> &Path {
         &self.path
     }
@@ -110,7 +110,7 @@ impl Lease {
     }
 }
 
-impl Drop for Lease {
+impl Drop for HeldFolder {
     fn drop(&mut self) {
         if self.is_session {
             let _ = self.lock.set_modified(SystemTime::now());
@@ -149,13 +149,13 @@ mod tests {
     fn a_sweep_spares_what_another_process_holds() {
         let root = tempfile::tempdir().unwrap();
         let [ours, theirs] = [(); 2].map(|()| Store::new(root.path().into(), HOUR));
-        let held = [theirs.lease(None).unwrap(), theirs.lease(Some("busy")).unwrap()];
-        held.iter().for_each(|lease| age(&lease.path));
+        let held = [theirs.hold(None).unwrap(), theirs.hold(Some("busy")).unwrap()];
+        held.iter().for_each(|folder| age(&folder.path));
         let abandoned = root.path().join("scratch-of-a-crash/work");
         fs::create_dir_all(&abandoned).unwrap();
 
         ours.sweep();
-        assert!(held.iter().all(|lease| lease.work().exists()));
+        assert!(held.iter().all(|folder| folder.work().exists()));
         assert_eq!(fs::read_dir(root.path()).unwrap().count(), 2);
     }
 
@@ -164,7 +164,7 @@ mod tests {
         let root = tempfile::tempdir().unwrap();
         let store = Store::new(root.path().into(), HOUR);
         assert!(store.resume("one").is_none());
-        let folder = store.lease(Some("one")).unwrap().path.clone();
+        let folder = store.hold(Some("one")).unwrap().path.clone();
         assert_eq!(fs::metadata(&folder).unwrap().mode() & 0o777, 0o700);
 
         store.sweep();

@@ -4,7 +4,7 @@ use drover_chat::{Image, Message, Role};
 use serde_json::{Value, json};
 
 use super::UNSIGNED;
-use crate::http::transcript::{OPAQUE_KEY, content, text_block, tool_use};
+use crate::http::message_builder::{OPAQUE_KEY, content, text_block, tool_use};
 
 pub(super) fn write(messages: &[Message]) -> Value {
     // The results of one turn share a user message.

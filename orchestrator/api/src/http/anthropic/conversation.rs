@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 use super::UNSIGNED;
 use crate::http::fields::CallArguments;
 use crate::http::json::{Content, Field, Object};
-use crate::http::transcript::Transcript;
+use crate::http::message_builder::MessageBuilder;
 
 /// Claude Code opens its system prompt with this line. It changes on each request, and would defeat the cache.
 const BILLING_LINE: &str = "x-anthropic-billing-header:";
@@ -17,27 +17,27 @@ pub(super) fn read(body: &Object) -> Result<Vec<Message>, Error> {
     if messages.is_empty() {
         return Err(body.invalid("messages", "is empty").hint("send at least one message"));
     }
-    let mut transcript = Transcript::default();
-    spoken(&mut transcript, Role::System, body.or_default("system")?)?;
+    let mut builder = MessageBuilder::default();
+    spoken(&mut builder, Role::System, body.or_default("system")?)?;
     let last_user =
         messages.iter().rposition(|message| message.map.get("role").is_some_and(|role| role == "user"));
     for (index, message) in messages.iter().enumerate() {
         let cleared = Some(index) < last_user && message.optional("clear_at")? == Some("next_user_message");
         match message.required("role")? {
-            "user" => spoken(&mut transcript, Role::User, message.required("content")?)?,
+            "user" => spoken(&mut builder, Role::User, message.required("content")?)?,
             "system" if cleared => {}
             // It stays in place: moving it to the top would change the cached prefix on every turn.
-            "system" => spoken(&mut transcript, Role::System, message.or_default("content")?)?,
-            "assistant" => assistant(&mut transcript, message)?,
+            "system" => spoken(&mut builder, Role::System, message.or_default("content")?)?,
+            "assistant" => assistant(&mut builder, message)?,
             _ => return Err(message.unsupported("role", "user, assistant or system")),
         }
     }
-    mark(&mut transcript, body)?;
-    Ok(transcript.into_messages())
+    mark(&mut builder, body)?;
+    Ok(builder.into_messages())
 }
 
 /// A user's or the system's turn. Its tool results go first, because they must follow their calls.
-fn spoken(transcript: &mut Transcript, role: Role, content: Content) -> Result<(), Error> {
+fn spoken(builder: &mut MessageBuilder, role: Role, content: Content) -> Result<(), Error> {
     let (mut parts, mut marked) = (Vec::new(), None);
     match content {
         Content::Text(text) => parts.push(Part::Text(text.into())),
@@ -45,8 +45,8 @@ fn spoken(transcript: &mut Transcript, role: Role, content: Content) -> Result<(
             for block in blocks {
                 match block.required("type")? {
                     "tool_result" | "mcp_tool_result" => {
-                        transcript.push(tool_result(&block)?);
-                        mark(transcript, &block)?;
+                        builder.push(tool_result(&block)?);
+                        mark(builder, &block)?;
                     }
                     // These change the list of tools, and say nothing.
                     "tool_addition" | "tool_removal" => {}
@@ -68,7 +68,7 @@ fn spoken(transcript: &mut Transcript, role: Role, content: Content) -> Result<(
         });
     }
     if !parts.is_empty() {
-        transcript.push(Message { cache_control: marked, ..Message::from_parts(role, parts) });
+        builder.push(Message { cache_control: marked, ..Message::from_parts(role, parts) });
     }
     Ok(())
 }
@@ -81,43 +81,41 @@ fn without_billing(text: String) -> String {
 }
 
 /// One of our replies may hold several turns of the loop, with the server's results between them.
-fn assistant(transcript: &mut Transcript, message: &Object) -> Result<(), Error> {
+fn assistant(builder: &mut MessageBuilder, message: &Object) -> Result<(), Error> {
     let blocks = match message.or_default("content")? {
         Content::Parts(blocks) => blocks,
         Content::Text(text) => {
-            transcript.text(text);
+            builder.text(text);
             Vec::new()
         }
     };
     for block in &blocks {
         match block.required("type")? {
-            "text" => transcript.text(block.required("text")?),
+            "text" => builder.text(block.required("text")?),
             "thinking" => {
                 let (thinking, signature) = (block.required("thinking")?, block.or_default("signature")?);
-                transcript.reasoning(thinking);
+                builder.reasoning(thinking);
                 if !matches!(signature, "" | UNSIGNED) {
-                    transcript
-                        .signed(json!({"type": "thinking", "thinking": thinking, "signature": signature}));
+                    builder.signed(json!({"type": "thinking", "thinking": thinking, "signature": signature}));
                 }
             }
             "redacted_thinking" => {
-                transcript
-                    .signed(json!({"type": "redacted_thinking", "data": block.required::<&str>("data")?}));
+                builder.signed(json!({"type": "redacted_thinking", "data": block.required::<&str>("data")?}));
             }
             "tool_use" | "mcp_tool_use" => {
                 let CallArguments(arguments) = block.or_default("input")?;
-                transcript.call(ToolCall {
+                builder.call(ToolCall {
                     id: block.required("id")?,
                     name: block.required("name")?,
                     arguments,
                 });
             }
-            "mcp_tool_result" => transcript.push(tool_result(block)?),
+            "mcp_tool_result" => builder.push(tool_result(block)?),
             _ => return Err(block.unsupported("type", "the kinds of block that Drover's own replies hold")),
         }
-        mark(transcript, block)?;
+        mark(builder, block)?;
     }
-    transcript.restore_opaque(message)
+    builder.restore_opaque(message)
 }
 
 fn tool_result(block: &Object) -> Result<Message, Error> {
@@ -176,8 +174,8 @@ fn block_text(block: &Object) -> Result<String, Error> {
 }
 
 /// Puts `source`'s cache mark, if it has one, on the latest message.
-fn mark(transcript: &mut Transcript, source: &Object) -> Result<(), Error> {
-    if let (Some(mark), Some(message)) = (source.optional("cache_control")?, transcript.last_mut()) {
+fn mark(builder: &mut MessageBuilder, source: &Object) -> Result<(), Error> {
+    if let (Some(mark), Some(message)) = (source.optional("cache_control")?, builder.last_mut()) {
         message.cache_control = Some(Value::Object(mark));
     }
     Ok(())

@@ -6,10 +6,10 @@ use serde_json::{Value, json};
 use super::{UNSIGNED, appended, request};
 use crate::http::exchange::Dialect;
 use crate::http::json::Object;
+use crate::http::message_builder::Gap;
 use crate::http::new_id;
 use crate::http::sse::Frames;
 use crate::http::tool_event::{Extras, SERVER_NAME, append};
-use crate::http::transcript::Gap;
 use crate::status::codes;
 
 pub(in crate::http) struct Reply {

@@ -5,7 +5,7 @@ use serde_json::Value;
 
 use crate::http::fields::{self, CallArguments};
 use crate::http::json::Object;
-use crate::http::{openai, transcript};
+use crate::http::{message_builder, openai};
 
 const TEXT_ONLY: &str = "Drover's models write text only";
 
@@ -54,7 +54,7 @@ fn message(message: &Object) -> Result<Message, Error> {
         tool_calls: calls.iter().map(tool_call).collect::<Result<_, _>>()?,
         tool_call_id: (role == Role::Tool).then(|| message.required("tool_call_id")).transpose()?,
         is_error: message.or_default("is_error")?,
-        opaque: transcript::opaque(message)?,
+        opaque: message_builder::opaque(message)?,
         cache_control: message.optional("cache_control")?.map(Value::Object),
         ..openai::message(role, content)?
     })

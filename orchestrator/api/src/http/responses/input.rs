@@ -8,52 +8,52 @@ use super::request::STATELESS;
 use super::tools::{SEARCH, Toolset, custom_arguments, flat_name};
 use crate::http::fields::CallArguments;
 use crate::http::json::{Content, Object};
+use crate::http::message_builder::MessageBuilder;
 use crate::http::openai;
-use crate::http::transcript::Transcript;
 
 /// Tools that are declared in the middle of the conversation go to `toolset`.
 pub(super) fn read(body: &Object, toolset: &mut Toolset) -> Result<Vec<Message>, Error> {
-    let mut transcript = Transcript::default();
+    let mut builder = MessageBuilder::default();
     if let Some(instructions) = body.optional::<&str>("instructions")?.filter(|text| !text.is_empty()) {
-        transcript.push(Message::new(Role::System, instructions));
+        builder.push(Message::new(Role::System, instructions));
     }
     match body.or_default("input")? {
-        Content::Text(text) => transcript.push(Message::new(Role::User, text)),
+        Content::Text(text) => builder.push(Message::new(Role::User, text)),
         Content::Parts(items) => {
             for entry in &items {
-                item(&mut transcript, entry, toolset)?;
-                transcript.restore_opaque(entry)?;
+                item(&mut builder, entry, toolset)?;
+                builder.restore_opaque(entry)?;
             }
         }
     }
-    Ok(transcript.into_messages())
+    Ok(builder.into_messages())
 }
 
-fn item(transcript: &mut Transcript, item: &Object, toolset: &mut Toolset) -> Result<(), Error> {
+fn item(builder: &mut MessageBuilder, item: &Object, toolset: &mut Toolset) -> Result<(), Error> {
     match item.optional("type")?.unwrap_or("message") {
         "message" => match openai::role(item)? {
-            Role::Assistant => transcript.text(&openai::text(item.required("content")?)?),
+            Role::Assistant => builder.text(&openai::text(item.required("content")?)?),
             Role::Tool => return Err(item.unsupported("role", "a `function_call_output` item")),
-            role => transcript.push(openai::message(role, item.required("content")?)?),
+            role => builder.push(openai::message(role, item.required("content")?)?),
         },
-        "agent_message" => transcript.push(agent_message(item)?),
-        "reasoning" => reasoning(transcript, item)?,
+        "agent_message" => builder.push(agent_message(item)?),
+        "reasoning" => reasoning(builder, item)?,
         "function_call" => {
             let CallArguments(arguments) = item.or_default("arguments")?;
-            transcript.call(ToolCall { id: item.required("call_id")?, name: flat_name(item)?, arguments });
+            builder.call(ToolCall { id: item.required("call_id")?, name: flat_name(item)?, arguments });
         }
         "custom_tool_call" => {
             let arguments = custom_arguments(item.or_default("input")?);
-            transcript.call(ToolCall { id: item.required("call_id")?, name: flat_name(item)?, arguments });
+            builder.call(ToolCall { id: item.required("call_id")?, name: flat_name(item)?, arguments });
         }
         "function_call_output" | "custom_tool_call_output" => {
-            transcript.push(Message {
+            builder.push(Message {
                 tool_call_id: Some(item.required("call_id")?),
                 is_error: item.or_default("is_error")?,
                 ..openai::message(Role::Tool, item.or_default("output")?)?
             });
         }
-        "mcp_call" => server_call(transcript, item)?,
+        "mcp_call" => server_call(builder, item)?,
         "additional_tools" => toolset.add(&item.required::<Vec<Object>>("tools")?)?,
         "configuration_update" => {
             if let Some(update) = item.optional("tools")? {
@@ -62,12 +62,12 @@ fn item(transcript: &mut Transcript, item: &Object, toolset: &mut Toolset) -> Re
         }
         "tool_search_call" => {
             let CallArguments(arguments) = item.or_default("arguments")?;
-            transcript.call(ToolCall { id: item.required("call_id")?, name: SEARCH.into(), arguments });
+            builder.call(ToolCall { id: item.required("call_id")?, name: SEARCH.into(), arguments });
         }
-        "tool_search_output" => search_result(transcript, item, toolset)?,
+        "tool_search_output" => search_result(builder, item, toolset)?,
         "current_time_reminder" => {
             let time: &str = item.required("current_time")?;
-            transcript.push(Message::new(Role::Developer, format!("The current time is {time}.")));
+            builder.push(Message::new(Role::Developer, format!("The current time is {time}.")));
         }
         // What OpenAI's own tools left in a conversation that began there. The answers after them remain.
         "mcp_list_tools" | "web_search_call" => {}
@@ -94,46 +94,42 @@ fn agent_message(item: &Object) -> Result<Message, Error> {
     Ok(Message::new(Role::User, format!("Message from {author}:\n{text}")))
 }
 
-fn reasoning(transcript: &mut Transcript, item: &Object) -> Result<(), Error> {
+fn reasoning(builder: &mut MessageBuilder, item: &Object) -> Result<(), Error> {
     let mut text = openai::text(item.or_default("content")?)?;
     if text.is_empty() {
         text = openai::text(item.or_default("summary")?)?;
     }
     let signature = item.or_default::<&str>("encrypted_content")?.strip_prefix(SIGNATURE_PREFIX);
     if !text.is_empty() {
-        transcript.reasoning(&text);
+        builder.reasoning(&text);
     }
     if let Some(signature) = signature {
-        transcript.signed(json!({"type": "thinking", "thinking": text, "signature": signature}));
+        builder.signed(json!({"type": "thinking", "thinking": text, "signature": signature}));
     }
     Ok(())
 }
 
 /// One item holds both a server tool's call and its result.
-fn server_call(transcript: &mut Transcript, item: &Object) -> Result<(), Error> {
+fn server_call(builder: &mut MessageBuilder, item: &Object) -> Result<(), Error> {
     let id: &str = item.required("id")?;
     let CallArguments(arguments) = item.or_default("arguments")?;
-    transcript.call(ToolCall { id: id.into(), name: item.required("name")?, arguments });
+    builder.call(ToolCall { id: id.into(), name: item.required("name")?, arguments });
     let error = item.get("error").map(|error| match error.value.get("content").unwrap_or(error.value) {
         Value::String(text) => text.clone(),
         other => other.to_string(),
     });
     let is_error = error.is_some();
-    transcript.push(Message::tool_result(
-        id,
-        item.optional("output")?.or(error).unwrap_or_default(),
-        is_error,
-    ));
+    builder.push(Message::tool_result(id, item.optional("output")?.or(error).unwrap_or_default(), is_error));
     Ok(())
 }
 
 /// The tools that the client found join the others, so the model needs only their names here.
-fn search_result(transcript: &mut Transcript, item: &Object, toolset: &mut Toolset) -> Result<(), Error> {
+fn search_result(builder: &mut MessageBuilder, item: &Object, toolset: &mut Toolset) -> Result<(), Error> {
     let (tools, mut found) = (item.required::<Vec<Object>>("tools")?, Toolset::default());
     toolset.add(&tools)?;
     found.add(&tools)?;
     let names: Vec<_> = found.specs().into_iter().map(|spec| spec.name).collect();
     let result = format!("Tools found, which can now be called: {}", json!(names));
-    transcript.push(Message::tool_result(item.required::<&str>("call_id")?, result, false));
+    builder.push(Message::tool_result(item.required::<&str>("call_id")?, result, false));
     Ok(())
 }

@@ -4,7 +4,7 @@ use drover_chat::{Message, Role, ToolCall};
 use serde_json::{Value, json};
 
 use super::tools::{INPUT, Kind, Toolset};
-use crate::http::transcript::{OPAQUE_KEY, content};
+use crate::http::message_builder::{OPAQUE_KEY, content};
 use crate::http::{new_id, openai};
 
 /// A call to one of the client's tools, in the form in which the client declared that tool.

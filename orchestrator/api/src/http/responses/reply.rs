@@ -8,9 +8,9 @@ use super::tools::Toolset;
 use super::{items, request};
 use crate::http::exchange::Dialect;
 use crate::http::json::Object;
+use crate::http::message_builder::Gap;
 use crate::http::sse::Frames;
 use crate::http::tool_event::Extras;
-use crate::http::transcript::Gap;
 use crate::http::{new_id, openai, unix_time};
 
 /// A response repeats these fields of its request.

@@ -10,14 +10,14 @@ use crate::{Model, Offer, Scope, Tool, ToolSource, text, transcript};
 const MAX_SCHEMA_FAULTS: usize = 5;
 const MAX_FAULT_BYTES: usize = 400;
 
-pub(crate) struct Toolbox {
+pub(crate) struct EnabledTools {
     client: Vec<ToolSpec>,
     server: Vec<Arc<dyn Tool>>,
     pub(crate) hosted: Vec<String>,
     pub(crate) folder_note: Option<String>,
 }
 
-impl Toolbox {
+impl EnabledTools {
     pub(crate) async fn gather(
         request: &Request,
         model: &dyn Model,

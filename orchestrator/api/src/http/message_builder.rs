@@ -10,9 +10,9 @@ pub(super) const OPAQUE_KEY: &str = "_opaque";
 
 /// Reasoning, text and calls gather in one assistant message until something else comes between.
 #[derive(Default)]
-pub(super) struct Transcript(Vec<Message>);
+pub(super) struct MessageBuilder(Vec<Message>);
 
-impl Transcript {
+impl MessageBuilder {
     pub fn push(&mut self, message: Message) {
         self.0.push(message);
     }
