@@ -206,7 +206,7 @@ def test_ordinary_shell_work_works(box):
 
 
 @linux_only
-def test_where_no_broker_can_listen_its_calls_fail(bench):
+def test_where_no_supervisor_can_listen_its_calls_fail(bench):
     def hold_the_listener():
         """As some container runtimes do, with a filter that allows everything."""
         libc, allow = ctypes.CDLL(None), ctypes.create_string_buffer(struct.pack("HBBI", 6, 0, 0, 0x7FFF0000))

@@ -1,9 +1,9 @@
-//! Linux: Landlock for files, seccomp for the rest, and a broker for calls that need a closer look.
+//! Linux: Landlock for files, seccomp for the rest, and a supervisor for calls that need a closer look.
 
-mod broker;
 mod family;
 mod files;
 mod privileges;
+mod supervisor;
 mod syscalls;
 
 use std::io;
@@ -37,7 +37,7 @@ pub fn own_executable() -> io::Result<PathBuf> {
 fn spawn_confined(mut command: Command, confinement: &Confinement, plan: &Plan) -> io::Result<Pid> {
     let abi = files::abi(confinement.max_landlock_abi)
         .map_err(|error| io::Error::other(format!("Landlock is not available: {error}")))?;
-    // Here and not in the child, so that the broker can do nothing that the command's account could not.
+    // Here and not in the child, so that the supervisor can do nothing that the command's account could not.
     privileges::drop_all()?;
     let mut ruleset = Some(files::ruleset(confinement, abi)?);
     let filters = syscalls::Filters::new(abi, confinement.network).map_err(io::Error::other)?;
@@ -48,14 +48,14 @@ fn spawn_confined(mut command: Command, confinement: &Confinement, plan: &Plan) 
             privileges::limit_resources()?;
             ruleset.take().ok_or(Errno::EINVAL)?.restrict_self().map_err(io::Error::other)?;
             match filters.apply()? {
-                Some(listener) => broker::hand_over(&listener, &theirs),
+                Some(listener) => supervisor::hand_over(&listener, &theirs),
                 None => Ok(()),
             }
         });
     }
     let head = launcher::spawn(command, plan)?;
-    // Without its broker the command's guarded calls fail, which is safe.
-    let _ = broker::start(&ours, confinement.write.clone());
+    // Without its supervisor the command's guarded calls fail, which is safe.
+    let _ = supervisor::start(&ours, confinement.write.clone());
     Ok(head)
 }
 
@@ -85,5 +85,5 @@ pub fn layers() -> Vec<Layer> {
         Ok(_) => Layer::present("/proc", "finds every process of a call"),
         Err(error) => Layer::missing("/proc", format!("not readable ({error})"), "mount procfs on /proc"),
     };
-    vec![landlock, seccomp, proc, Layer { required: false, ..broker::layer() }]
+    vec![landlock, seccomp, proc, Layer { required: false, ..supervisor::layer() }]
 }

@@ -21,9 +21,9 @@ const SYS_FILE_SETATTR: c_long = 469;
 
 pub struct Filters {
     fixed: Vec<BpfProgram>,
-    brokered: BpfProgram,
-    /// Takes the place of `brokered` where no broker can listen.
-    unbrokered: BpfProgram,
+    supervised: BpfProgram,
+    /// Takes the place of `supervised` where no supervisor can listen.
+    unsupervised: BpfProgram,
 }
 
 impl Filters {
@@ -36,25 +36,25 @@ impl Filters {
                 absent(abi).compile(refuse(libc::ENOSYS))?,
                 attributes().compile(refuse(libc::EOPNOTSUPP))?,
             ],
-            brokered: with_served_files(guarded(abi)).compile(libc::SECCOMP_RET_USER_NOTIF)?,
-            unbrokered: guarded(abi).compile(refuse(libc::EPERM))?,
+            supervised: with_served_files(guarded(abi)).compile(libc::SECCOMP_RET_USER_NOTIF)?,
+            unsupervised: guarded(abi).compile(refuse(libc::EPERM))?,
         })
     }
 
-    /// Filters this process, and returns the broker's end if there can be one.
+    /// Filters this process, and returns the supervisor's end if there can be one.
     pub fn apply(&self) -> io::Result<Option<OwnedFd>> {
         for program in &self.fixed {
             install(program, 0)?;
         }
         let listen = libc::SECCOMP_FILTER_FLAG_NEW_LISTENER;
-        // The second flag, from Linux 5.19, keeps a signal from interrupting a call that the broker has begun.
-        let listener = install(&self.brokered, listen | libc::SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV)
-            .or_else(|_| install(&self.brokered, listen));
+        // The second flag, from Linux 5.19, keeps a signal from interrupting a call that the supervisor has begun.
+        let listener = install(&self.supervised, listen | libc::SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV)
+            .or_else(|_| install(&self.supervised, listen));
         match listener {
             // SAFETY: the kernel has just made this descriptor for us.
             Ok(descriptor) => Ok(Some(unsafe { OwnedFd::from_raw_fd(descriptor) })),
             // A process can have one listener, and a container runtime may be it.
-            Err(_) => Ok(install(&self.unbrokered, 0).map(|_| None)?),
+            Err(_) => Ok(install(&self.unsupervised, 0).map(|_| None)?),
         }
     }
 }

@@ -3,8 +3,8 @@
 //! Landlock does not guard a file's mode, owner or times, nor other processes' limits, nor (at older levels)
 //! signals. Refusing those calls outright would break `chmod +x`, `tar`, `git` and `subprocess`.
 //!
-//! A caller can rewrite its memory after the broker has read it. So a call is let through only on the
-//! strength of its registers, or where Landlock still judges it. The broker performs the others itself.
+//! A caller can rewrite its memory after the supervisor has read it. So a call is let through only on the
+//! strength of its registers, or where Landlock still judges it. The supervisor performs the others itself.
 
 mod listener;
 mod metadata;
@@ -55,7 +55,7 @@ fn open(call: &Call, memory: &mut SharedMemory) -> Option<Result<Reply, Errno>> 
 }
 
 pub fn layer() -> Layer {
-    const NAME: &str = "system call broker";
+    const NAME: &str = "seccomp supervisor";
     const LOSS: &str = "not available, so code cannot use chmod, set file times or use multiprocessing";
     let yama = std::fs::read_to_string("/proc/sys/kernel/yama/ptrace_scope").unwrap_or_default();
     if super::syscalls::supports(libc::SECCOMP_RET_USER_NOTIF).is_err() {
