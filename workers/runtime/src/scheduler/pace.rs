@@ -1,6 +1,9 @@
-//! Chooses how many prompt tokens go into a step, from how long steps have taken.
+//! Chunked prefill: chooses how many prompt tokens go into a step, from how long steps have taken.
 //!
-//! A step is the unit of cancellation and of visible progress, and the pause that other streams feel.
+//! A long step stalls the streams that decode beside it, and delays cancelling. A short one wastes the device. So chunk
+//! sizes double from [`SMALLEST`], each has an expected time, and the largest that stays within a limit is taken.
+//! Only the size in use is ever timed. The others' times are bounded by it: twice the tokens take at least as long,
+//! and at most twice as long.
 
 use std::time::Duration;
 
@@ -29,29 +32,36 @@ impl Pace {
 
     /// Learns from a step of `tokens`, if it was about as large as its `allowance`.
     pub fn observe(&mut self, allowance: usize, tokens: usize, took: Duration) {
-        if allowance < SMALLEST || tokens * 4 < allowance * 3 {
-            return;
+        if allowance >= SMALLEST && tokens * 4 >= allowance * 3 {
+            let observed = (allowance / SMALLEST).ilog2() as usize;
+            self.bound_by(observed, took);
+            self.correct_smallest(observed, took);
         }
-        let observed = (allowance / SMALLEST).ilog2();
+    }
+
+    /// Moves each size's time into the range that a step of the size `observed` leaves possible.
+    fn bound_by(&mut self, observed: usize, took: Duration) {
         // After a slow step, larger ones must not look as quick, or they would seem to be all fixed cost.
-        let has_slowed = self.times.get(observed as usize).is_some_and(|&expected| took * 4 / 5 > expected);
-        // A step of twice the size takes at least as long, and at most twice as long.
-        for (size, time) in (0u32..).zip(&mut self.times) {
-            let factor = 1 << size.abs_diff(observed);
+        let has_slowed = self.times.get(observed).is_some_and(|&expected| took * 4 / 5 > expected);
+        for (size, time) in self.times.iter_mut().enumerate() {
+            let ratio = 1 << size.abs_diff(observed);
             *time = if size < observed {
-                (*time).clamp(took / factor, took)
+                (*time).clamp(took / ratio, took)
             } else if has_slowed {
-                took * factor
+                took * ratio
             } else {
-                (*time).clamp(took, took * factor)
+                (*time).clamp(took, took * ratio)
             };
         }
-        // The smallest step may have been timed only once, and cold. The last doubling says how much is not fixed.
-        if let Some(&half) = observed.checked_sub(1).and_then(|size| self.times.get(size as usize)) {
-            let per_smallest = (took - half) / (1 << (observed - 1));
-            self.times[0] =
-                self.times[0].min(half.saturating_sub(per_smallest * ((1 << (observed - 1)) - 1)));
-        }
+    }
+
+    /// The smallest step stands for the fixed cost, but may have been timed only once, and cold. The line through the
+    /// last two sizes gives a second estimate, and the lower one wins.
+    fn correct_smallest(&mut self, observed: usize, took: Duration) {
+        let Some(&half_took) = observed.checked_sub(1).and_then(|size| self.times.get(size)) else { return };
+        let chunks_in_half = 1 << (observed - 1);
+        let per_chunk = (took - half_took) / chunks_in_half;
+        self.times[0] = self.times[0].min(half_took.saturating_sub(per_chunk * (chunks_in_half - 1)));
     }
 }
 
