@@ -7,6 +7,7 @@
 //! one, and a [`Parser`] that reads the reply in the model's [`ToolFormat`].
 #![forbid(unsafe_code)]
 
+mod conversation;
 mod error;
 mod event;
 mod format;
@@ -17,19 +18,20 @@ mod message;
 mod options;
 mod parser;
 mod python;
+mod reading;
 mod request;
 mod reserved;
 pub mod schema;
 mod template;
 pub mod units;
 
+pub use conversation::{Conversation, Detail};
 pub use error::{Error, ErrorKind};
 pub use event::{Event, Finish, FinishReason, Logprob, TokenLogprobs, Usage};
 pub use format::ToolFormat;
-pub use grammar::Detail;
 pub use image::{Image, ImageError, UNSEEN_IMAGE};
 pub use message::{Arguments, Message, NUDGE, Opaque, Part, Role, ToolCall, ToolSpec};
 pub use options::Options;
 pub use parser::{Parsed, Parser, ParserConfig, past_arguments};
 pub use request::{Caller, Request, ResponseFormat, ToolChoice};
-pub use template::{Conversation, Prepared, SpanLimit, Template, TemplateSource};
+pub use template::{Prepared, Template, TemplateSource, ThinkingBudget};

@@ -48,7 +48,7 @@ struct Turn {
     interrupt: Option<usize>,
     /// Whether the next prompt has this answer in it.
     remember: bool,
-    /// Narrows the text to two letters, one of them favoured this much, so that guesses are right and wrong by turns.
+    /// Narrows the text to two letters, one of them favoured this much, so that draft tokens are accepted and rejected by turns.
     repetitive: Option<u8>,
     grammar: bool,
     logprobs: bool,

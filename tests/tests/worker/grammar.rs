@@ -2,7 +2,7 @@
 
 use drover_proto::worker::finished::Reason;
 use drover_proto::worker::refused::Kind;
-use drover_proto::worker::{GenerateRequest, SpanLimit};
+use drover_proto::worker::{GenerateRequest, ThinkingBudget};
 use drover_tests::worker::{Worker, prompt};
 use serde_json::{Value, json};
 
@@ -63,11 +63,11 @@ async fn the_end_token_is_allowed_only_where_the_grammar_may_end() {
 }
 
 #[tokio::test]
-async fn a_span_limit_hands_over_to_the_constrained_part() {
+async fn a_thinking_budget_hands_over_to_the_constrained_part() {
     let worker = Worker::scripted(json!({"rules": [{"reply": "<think>abcdefgh</think>maybe"}]})).await;
     let (open, close) = (id(&worker, "<think>").await, id(&worker, "</think>").await);
     // The grammar has no place for the forced text's last newlines.
-    let span = SpanLimit {
+    let span = ThinkingBudget {
         open: "<think>".into(),
         close: "</think>".into(),
         tokens: 3,
@@ -75,7 +75,7 @@ async fn a_span_limit_hands_over_to_the_constrained_part() {
     };
     let request = under(&format!("start: <[{open}]> /(.|\\n)*/ <[{close}]> \"yes\""));
     assert_eq!(worker.generate(request.clone()).await.text, "<think>abcdefgh</think>yes");
-    let limited = worker.generate(GenerateRequest { span_limit: Some(span), ..request }).await;
+    let limited = worker.generate(GenerateRequest { thinking_budget: Some(span), ..request }).await;
     assert_eq!(limited.text, "<think>abc\n</think>yes");
 }
 
@@ -103,7 +103,7 @@ async fn masks_reach_the_engine_so_that_its_candidates_decide_every_draw() {
     let grammars = ["start: (/[ab]/ \"xy\" /[cd]/)+", "start: /[ef]+/", "start: /(g|hij)+/"];
     let answers = futures::future::join_all(grammars.map(|grammar| worker.generate(under(grammar)))).await;
     assert!(answers.iter().all(|answer| answer.tokens.len() == 200), "{answers:?}");
-    assert!(worker.status().await.accepted_guesses > 0);
+    assert!(worker.status().await.accepted_tokens > 0);
     assert!(!worker.file("rows").exists(), "a whole row was read");
 
     worker.generate(GenerateRequest { sampling: Some(seeded(1)), ..ask("Hi", 5) }).await;

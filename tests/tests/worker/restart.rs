@@ -1,7 +1,7 @@
 //! A generation continues from any point, with nothing lost or repeated.
 
 use drover_proto::worker::finished::Reason;
-use drover_proto::worker::{GenerateRequest, Sampling, SpanLimit};
+use drover_proto::worker::{GenerateRequest, Sampling, ThinkingBudget};
 use drover_tests::worker::{Worker, prompt};
 use serde_json::json;
 
@@ -46,13 +46,13 @@ async fn half_a_character_and_half_a_stop_string_continue() {
 }
 
 #[tokio::test]
-async fn a_span_limit_and_a_grammar_continue() {
+async fn a_thinking_budget_and_a_grammar_continue() {
     let worker = Worker::scripted(json!({"rules": [{"random": {}}]})).await;
     let close = worker.tokenize(prompt("</think>")).await[0];
     let request = GenerateRequest {
         sampling: Some(seeded(5)),
         grammar: format!("start: /(.|\\n)*/ <[{close}]> /\\n?/ \"[\" /[a-f]{{8}}/ \"]\""),
-        span_limit: Some(SpanLimit {
+        thinking_budget: Some(ThinkingBudget {
             open: String::new(),
             close: "</think>".into(),
             tokens: 9,

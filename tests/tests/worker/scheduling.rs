@@ -1,4 +1,4 @@
-//! Who is in each step: joining, leaving, waiting and being set aside.
+//! Who is in each step: joining, leaving, waiting and being preempted.
 
 use drover_proto::worker::GenerateRequest;
 use drover_tests::worker::{Worker, request};
@@ -81,7 +81,7 @@ async fn a_stream_that_nobody_reads_holds_up_nobody() {
 }
 
 #[tokio::test]
-async fn the_youngest_is_set_aside_when_the_cache_fills_and_then_finishes() {
+async fn the_youngest_is_preempted_when_the_cache_fills_and_then_finishes() {
     let script =
         json!({"rules": [{"then_repeat": "abc"}], "context": 400, "step_ms": 2, "record_steps": "steps"});
     let worker = Worker::scripted(script).await;

@@ -1,4 +1,4 @@
-//! Guessed and forced tokens save steps. `equivalence` shows that they change no output.
+//! Drafted and forced tokens save steps. `equivalence` shows that they change no output.
 
 use drover_proto::worker::finished::Reason;
 use drover_proto::worker::{GenerateRequest, Sampling};
@@ -33,7 +33,7 @@ async fn text_that_only_seems_to_repeat_soon_wastes_nothing() {
     let worker = Worker::scripted(script(json!({"random": {}}))).await;
     let request = GenerateRequest { sampling: Some(seeded(1)), ..ask("Hi", 3000) };
     let answer = worker.generate(request).await;
-    // Nearly every pair of letters has come up before, so there is always a guess to be had.
+    // Nearly every pair of letters has come up before, so there is always a draft token to be had.
     assert!(tokens_computed(&worker) < u64::from(answer.prompt_tokens) + 3000 + 600, "{:?}", steps(&worker));
 }
 
@@ -51,7 +51,7 @@ async fn a_draft_model_saves_steps_while_it_is_right_and_backs_off_when_it_is_no
         let status = worker.status().await;
         match seed {
             1 => assert!(status.steps < 300, "{status:?}"),
-            _ => assert!(status.guessed_tokens < 200 && steps(&worker).len() < 300, "{status:?}"),
+            _ => assert!(status.draft_tokens < 200 && steps(&worker).len() < 300, "{status:?}"),
         }
     }
 }
@@ -69,7 +69,7 @@ async fn nothing_is_sent_past_a_stop_string_or_the_limit() {
 }
 
 #[tokio::test]
-async fn a_restart_delivers_the_rest_after_a_crash_among_guesses() {
+async fn a_restart_delivers_the_rest_after_a_crash_among_drafts() {
     let mut crashing = script(json!({"reply": passage()}));
     crashing["faults"] = json!([{"action": "crash", "after_bytes": 200}]);
     let worker = Worker::scripted(crashing).await;
@@ -96,7 +96,7 @@ async fn forced_tokens_skip_sampling_even_on_an_engine_that_cannot_cut() {
 }
 
 #[tokio::test]
-async fn forced_text_is_guessed_but_the_model_divides_it() {
+async fn forced_text_is_drafted_but_the_model_divides_it() {
     // Each pair of letters is a token too, so every second token is a choice.
     let text = &passage()[..200];
     let mut script = script(json!({"reply": text}));

@@ -1,7 +1,7 @@
 //! From tokens to text: characters, stop strings, limits and log probabilities.
 
 use drover_proto::worker::finished::Reason;
-use drover_proto::worker::{GenerateRequest, Sampling, SpanLimit};
+use drover_proto::worker::{GenerateRequest, Sampling, ThinkingBudget};
 use drover_tests::worker::{Worker, prompt, request};
 use serde_json::{Value, json};
 
@@ -91,9 +91,13 @@ async fn a_span_is_closed_at_its_limit() {
         ("<think>a</think>Write <think> first", "<think>", 3, "<think>a</think>Write <think> first"),
         ("hmm: abcdef</think>Yes", "hmm: ", 2, "hmm: ab\n</think>Yes"),
     ] {
-        let span =
-            SpanLimit { open: open.into(), close: "</think>".into(), tokens, force: "\n</think>".into() };
-        let request = GenerateRequest { span_limit: Some(span), ..ask("Hi", 100) };
+        let span = ThinkingBudget {
+            open: open.into(),
+            close: "</think>".into(),
+            tokens,
+            force: "\n</think>".into(),
+        };
+        let request = GenerateRequest { thinking_budget: Some(span), ..ask("Hi", 100) };
         assert_eq!(replying(json!(reply)).await.generate(request).await.text, expected);
     }
 }

@@ -114,7 +114,7 @@ impl<S: Store> Caches<S> {
         self.kept.iter().zip(layers).map(of).max().unwrap_or(0).min(*len)
     }
 
-    /// Gives room back, since the runtime now counts it as free. A short cut, as after a wrong guess, copies nothing.
+    /// Gives room back, since the runtime now counts it as free. A short cut, as after a rejected draft token, copies nothing.
     pub fn truncate(&mut self, seq: SeqId, len: usize) -> Result<(), S::Error> {
         let sequence = &mut self.sequences[seq];
         sequence.len = len;

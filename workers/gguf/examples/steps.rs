@@ -56,7 +56,7 @@ fn main() -> Result<()> {
     Ok(())
 }
 
-/// Chunks of a few tokens are taken for guesses, which all need logits.
+/// Chunks of a few tokens are taken for draft tokens, which all need logits.
 fn step(engine: &mut Gguf, sequences: std::ops::Range<usize>, position: usize, len: usize) -> Result<f64> {
     let (mut batch, tokens) = (Batch::default(), Vec::from_iter(100..100 + len as Token));
     for seq in sequences {

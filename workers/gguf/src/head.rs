@@ -1,6 +1,6 @@
 //! A model's own head for multi-token prediction (MTP): one more layer, with a cache of its own.
 //!
-//! Its input at a position is that token and the model's hidden state at the position before. It only guesses, so
+//! Its input at a position is that token and the model's hidden state at the position before. It only drafts, so
 //! whatever it lacks, such as a prefix that was restored, lowers its acceptance rate and does no other harm.
 
 use drover_runtime::{Batch, EngineError, Limits, SeqId, Token};
@@ -9,7 +9,7 @@ use llama_cpp_sys_2 as sys;
 use crate::context::{Context, Inputs};
 use crate::model::Model;
 
-/// Tokens wait for the head's next guess, or until there are this many. That is more than any draft.
+/// Tokens wait for the head's next draft token, or until there are this many. That is more than any draft.
 const MAX_PENDING: usize = 48;
 
 pub struct Head {
@@ -21,14 +21,14 @@ pub struct Head {
 
 #[derive(Clone, Default)]
 struct Sequence {
-    /// The head's cache is right up to here. Past it, it may hold guesses.
+    /// The head's cache is right up to here. Past it, it may hold draft tokens.
     computed: usize,
     /// The tokens from there on.
     pending: Vec<Token>,
     /// The hidden state before each of them and before the next token, end to end. Empty if none is known.
     hidden: Vec<f32>,
-    /// The head's own hidden state after its last guess.
-    guessed: Vec<f32>,
+    /// The head's own hidden state after its last draft token.
+    last_hidden: Vec<f32>,
 }
 
 pub fn context_parameters(model: &Model, limits: &Limits) -> sys::llama_context_params {
@@ -49,12 +49,12 @@ impl Head {
         for (chunk, tokens) in batch.iter() {
             self.skip_to(chunk.seq, chunk.position);
             let sequence = &mut self.sequences[chunk.seq];
-            // After wrong guesses, a recurrent model computes some tokens a second time.
+            // After rejected draft tokens, a recurrent model computes some tokens a second time.
             for (index, &token) in tokens.iter().enumerate().skip(sequence.len() - chunk.position) {
                 sequence.pending.push(token);
                 sequence.hidden.extend(main.hidden(chunk.offset + index)?);
             }
-            // The last tokens wait, since they may be guesses that are about to be cut off.
+            // The last tokens wait, since they may be draft tokens that are about to be cut off.
             while let count @ MAX_PENDING.. =
                 self.sequences[chunk.seq].pending.len().saturating_sub(chunk.outputs)
             {
@@ -75,7 +75,7 @@ impl Head {
         let (mut earlier, mut inputs) = (Inputs::default(), Inputs::default());
         for (chunk, tokens) in batch.iter() {
             let sequence = &mut self.sequences[chunk.seq];
-            let mut hidden = std::mem::take(&mut sequence.guessed);
+            let mut hidden = std::mem::take(&mut sequence.last_hidden);
             if hidden.is_empty() || chunk.position <= sequence.len() {
                 self.truncate(chunk.seq, chunk.position);
                 self.skip_to(chunk.seq, chunk.position);
@@ -95,7 +95,7 @@ impl Head {
         }
         self.run(&mut inputs)?;
         for (row, chunk) in batch.chunks.iter().enumerate() {
-            self.sequences[chunk.seq].guessed = self.context.hidden(row)?.to_vec();
+            self.sequences[chunk.seq].last_hidden = self.context.hidden(row)?.to_vec();
         }
         Ok(())
     }
@@ -110,7 +110,7 @@ impl Head {
             Some(kept) => {
                 sequence.pending.truncate(kept);
                 sequence.hidden.truncate((kept + 1) * self.width);
-                sequence.guessed.clear();
+                sequence.last_hidden.clear();
             }
             None => *sequence = Sequence { computed: len, ..Sequence::default() },
         }
@@ -132,7 +132,7 @@ impl Head {
             self.sequences[seq].computed = position;
         }
         let sequence = &mut self.sequences[seq];
-        sequence.guessed.clear();
+        sequence.last_hidden.clear();
         sequence.hidden.resize((sequence.pending.len() + 1) * self.width, 0.0);
     }
 

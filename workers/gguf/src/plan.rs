@@ -101,7 +101,7 @@ fn of_text_model(model: &'static Model) -> Result<Footprint, EngineError> {
 
     let mask = ((longer.1 - base.1) / tokens / batch).max(0.0);
     let per_batch_token = ((wider.1 - base.1) / batch - mask * tokens).max(0.0);
-    // Each request has a row of logits, and so has each guess: once where they are computed, and once to be read.
+    // Each request has a row of logits, and so has each draft token: once where they are computed, and once to be read.
     let logits = 4.0 * model.vocabulary() as f64;
     let scratch = Cost {
         fixed: (base.1 - (per_batch_token + mask * tokens) * batch).max(0.0) + 64.0 * logits,

@@ -6,7 +6,7 @@ use drover_proto::worker::refused::Kind;
 use drover_proto::worker::{Accepted, GenerateRequest, Handshake, Prompt, Refused, Reserved};
 
 use crate::engine::{About, EngineError, Limits, Token, Tokenizer, Vision, is_image};
-use crate::generation::{Drafter, Generation, Rules, Sampler, Span, Text};
+use crate::generation::{Drafter, Generation, Rules, Sampler, Text, Thinking};
 use crate::grammar::Compiler;
 use crate::images::{Images, Reader};
 use crate::outbox::{Outputs, outbox};
@@ -109,7 +109,8 @@ impl Model {
         let accepted = Accepted { prompt_tokens: prompt.len() as u32 };
 
         let grammar = (!request.grammar.is_empty()).then(|| self.grammars.compile(request.grammar));
-        let span = request.span_limit.map(|limit| Ok(Span::new(&limit, self.encoder.text(&limit.force)?)));
+        let thinking =
+            request.thinking_budget.map(|limit| Ok(Thinking::new(&limit, self.encoder.text(&limit.force)?)));
         let mut sampling = request.sampling.unwrap_or_default();
         sampling.logit_bias.extend(self.suppressed.iter().map(|&token| (token, f32::NEG_INFINITY)));
         if request.ignore_eos {
@@ -121,7 +122,7 @@ impl Model {
             request_id: request.request_id,
             sampler: Sampler::new(sampling, &words, self.vocabulary.size()).map_err(invalid)?,
             grammar: grammar.transpose().map_err(|reason| refused(Kind::Grammar, reason))?,
-            span: span.transpose().map_err(invalid::<EngineError>)?,
+            thinking: thinking.transpose().map_err(invalid::<EngineError>)?,
             drafter: (self.limits.draft_tokens > 0).then(|| Drafter::new(&prompt, max_tokens)),
             text: Text::new(request.stop, request.delivered_bytes as usize),
             max_tokens,
@@ -154,11 +155,11 @@ impl Model {
             return Err(format!("cannot continue from token {token}, which this model does not have"));
         }
         if request
-            .span_limit
+            .thinking_budget
             .as_ref()
-            .is_some_and(|span| span.close.is_empty() || !span.force.contains(&span.close))
+            .is_some_and(|thinking| thinking.close.is_empty() || !thinking.force.contains(&thinking.close))
         {
-            return Err("a span limit needs a closing marker, and a forced text that contains it".into());
+            return Err("a thinking budget needs a closing marker, and a forced text that contains it".into());
         }
         Ok(())
     }

@@ -42,10 +42,10 @@ impl Gauges {
         self.state.lock().status.restored_tokens += tokens as u64;
     }
 
-    pub fn count_guesses(&self, guessed: usize, accepted: usize) {
+    pub fn count_draft(&self, drafted: usize, accepted: usize) {
         let status = &mut self.state.lock().status;
-        status.guessed_tokens += guessed as u64;
-        status.accepted_guesses += accepted as u64;
+        status.draft_tokens += drafted as u64;
+        status.accepted_tokens += accepted as u64;
     }
 
     pub fn count_step(&self, took: Duration) {

@@ -135,8 +135,10 @@ fn add_fleet(registry: &mut Registry, fleet: &Usage) {
     let counters: [Series; 4] = [
         ("worker_loads", "Workers that have loaded", |model| model.totals.loads),
         ("worker_deaths", "Workers that died or hung", |model| model.totals.deaths),
-        ("speculation_guessed_tokens", "Tokens guessed ahead", |model| model.totals.guessed_tokens),
-        ("speculation_accepted_tokens", "Guesses that were right", |model| model.totals.accepted_guesses),
+        ("speculation_guessed_tokens", "Draft tokens", |model| model.totals.draft_tokens),
+        ("speculation_accepted_tokens", "Draft tokens that were accepted", |model| {
+            model.totals.accepted_tokens
+        }),
     ];
     for (name, help, read) in counters {
         let family = Counters::default();

@@ -3,7 +3,7 @@
 
 use super::{Markup, Think, call, join, json_arguments};
 use crate::ToolCall;
-use crate::parser::{Cursor, Draft, Ending, Reading, Step, Stop};
+use crate::reading::{Cursor, Draft, Ending, Reading, Step, Stop};
 
 pub const SECTION: &str = "<｜tool▁calls▁begin｜>";
 pub const SECTION_END: &str = "<｜tool▁calls▁end｜>";

@@ -3,7 +3,7 @@
 use serde_json::Value;
 
 use super::{Markup, Think, call, enter_reasoning, enter_text, join, structure};
-use crate::parser::{Cursor, Draft, Ending, GEMMA_QUOTE, Reading, Step, Stop, Syntax};
+use crate::reading::{Cursor, Draft, Ending, GEMMA_QUOTE, Reading, Step, Stop, Syntax};
 use crate::{Arguments, ToolCall};
 
 pub const OPEN: &str = "<|tool_call>";

@@ -3,7 +3,7 @@
 use super::hermes::{self, CLOSE, OPEN};
 use super::{Markup, Think, bare_text, call, join};
 use crate::ToolCall;
-use crate::parser::{Cursor, Draft, Ending, Reading, Step, Stop, Syntax};
+use crate::reading::{Cursor, Draft, Ending, Reading, Step, Stop, Syntax};
 
 const KEY: &str = "<arg_key>";
 const KEY_END: &str = "</arg_key>";

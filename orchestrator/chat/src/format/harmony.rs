@@ -3,7 +3,7 @@
 
 use super::{Markup, Think, bare, enter_text, join, json_arguments, structure};
 use crate::ToolCall;
-use crate::parser::{Channel, Cursor, Draft, Ending, Reading, Step, Stop};
+use crate::reading::{Channel, Cursor, Draft, Ending, Reading, Step, Stop};
 
 pub const START: &str = "<|start|>";
 pub const CHANNEL: &str = "<|channel|>";

@@ -4,7 +4,7 @@ use serde_json::Value;
 
 use super::{Markup, Think, bare, call, glm, join, json_arguments, llama3, mistral, qwen3_coder};
 use crate::ToolCall;
-use crate::parser::{Cursor, Draft, Ending, Reading, Step, Stop, Syntax};
+use crate::reading::{Cursor, Draft, Ending, Reading, Step, Stop, Syntax};
 
 pub const OPEN: &str = "<tool_call>";
 pub const CLOSE: &str = "</tool_call>";

@@ -6,7 +6,7 @@ use serde_json::Value;
 use super::hermes::{self, CLOSE, OPEN};
 use super::{Markup, Think, call, join, json_arguments, mistral};
 use crate::ToolCall;
-use crate::parser::{Cursor, Draft, Reading, Step};
+use crate::reading::{Cursor, Draft, Reading, Step};
 
 pub static MARKUP: Markup = Markup {
     name: "json_list",

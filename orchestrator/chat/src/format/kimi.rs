@@ -2,7 +2,7 @@
 
 use super::{Markup, Think, call, json_arguments};
 use crate::ToolCall;
-use crate::parser::{Cursor, Draft, Ending, Reading, Step, Stop};
+use crate::reading::{Cursor, Draft, Ending, Reading, Step, Stop};
 
 pub const SECTION: &str = "<|tool_calls_section_begin|>";
 pub const SECTION_END: &str = "<|tool_calls_section_end|>";

@@ -5,7 +5,7 @@ use serde_json::Value;
 
 use super::{Markup, Think, bare, call, join, json_arguments, mistral, pythonic};
 use crate::ToolCall;
-use crate::parser::{Cursor, Draft, Ending, Reading, Step, Stop, Syntax};
+use crate::reading::{Cursor, Draft, Ending, Reading, Step, Stop, Syntax};
 
 pub const PYTHON_TAG: &str = "<|python_tag|>";
 const FUNCTION: &str = "<function=";

@@ -4,7 +4,7 @@
 use serde_json::Value;
 
 use super::{Markup, Think, bare_text, call, join, tagged};
-use crate::parser::{Cursor, DEEPEST, Draft, Reading, Step, Stop, typing};
+use crate::reading::{Cursor, DEEPEST, Draft, Reading, Step, Stop, typing};
 use crate::{Arguments, ToolCall, schema};
 
 pub const PREFIX: &str = "]<]minimax[>[";

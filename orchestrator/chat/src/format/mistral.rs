@@ -2,7 +2,7 @@
 
 use super::{Markup, Think, call, enter_reasoning, enter_text, hermes, join, json_arguments, structure};
 use crate::ToolCall;
-use crate::parser::{Cursor, Draft, Ending, Reading, Step, Stop, Syntax};
+use crate::reading::{Cursor, Draft, Ending, Reading, Step, Stop, Syntax};
 
 pub const OPEN: &str = "[TOOL_CALLS]";
 pub const CALL_ID: &str = "[CALL_ID]";

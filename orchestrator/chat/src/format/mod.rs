@@ -24,7 +24,7 @@ use std::str::FromStr;
 use serde::{Deserialize, Deserializer};
 use serde_json::Value;
 
-use crate::parser::{Channel, Cursor, Draft, Read, Reading, Step};
+use crate::reading::{Channel, Cursor, Draft, Read, Reading, Step};
 use crate::{Error, ToolCall, python};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]

@@ -4,7 +4,7 @@
 use super::harmony::{MESSAGE, START};
 use super::tagged::{Element, Spelling, Tags, Typing};
 use super::{Markup, Think, bare, enter_text, structure};
-use crate::parser::{Channel, Cursor, Draft, Reading, Step, Stop};
+use crate::reading::{Channel, Cursor, Draft, Reading, Step, Stop};
 
 const END: &str = "<|eom|>";
 const TURN_END: &str = "<|eot|>";

@@ -3,7 +3,7 @@
 use serde_json::Value;
 
 use super::{Markup, Think, bare, call, join};
-use crate::parser::{Cursor, Draft, Reading, Step, Stop, Syntax};
+use crate::reading::{Cursor, Draft, Reading, Step, Stop, Syntax};
 use crate::{ToolCall, python};
 
 pub const WRAPPERS: [(&str, &str); 3] = [

@@ -4,7 +4,7 @@
 use super::hermes::{self, CLOSE, OPEN};
 use super::{Markup, Think, bare_text, call, join};
 use crate::ToolCall;
-use crate::parser::{Cursor, Draft, Reading, Step, Stop};
+use crate::reading::{Cursor, Draft, Reading, Step, Stop};
 
 pub const FUNCTION: &str = "<function=";
 const FUNCTION_END: &str = "</function>";

@@ -5,7 +5,7 @@ use serde_json::Value;
 
 use super::{Opener, bare_text, call, join};
 use crate::ToolCall;
-use crate::parser::{Cursor, Draft, Reading, Step, Stop};
+use crate::reading::{Cursor, Draft, Reading, Step, Stop};
 
 const ESCAPES: [(&str, &str); 5] =
     [("&quot;", "\""), ("&#39;", "'"), ("&lt;", "<"), ("&gt;", ">"), ("&amp;", "&")];

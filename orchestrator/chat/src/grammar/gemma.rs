@@ -8,7 +8,7 @@ use super::arguments::{
 use super::lark::{either, quote};
 use super::text;
 use crate::format::gemma4;
-use crate::parser::GEMMA_QUOTE;
+use crate::reading::GEMMA_QUOTE;
 use crate::schema;
 
 pub fn value(arguments: &mut Arguments, schema: &Value) -> Result<String, Unenforceable> {

@@ -22,7 +22,7 @@ use self::prose::Prose;
 use crate::format::{Sign, Think};
 use crate::parser::Start;
 use crate::reserved::Reserved;
-use crate::{Conversation, Error, ResponseFormat, ToolChoice, ToolFormat, ToolSpec, schema};
+use crate::{Conversation, Detail, Error, ResponseFormat, ToolChoice, ToolFormat, ToolSpec, schema};
 
 /// The little whitespace that models put between the parts of a turn.
 const GAP: &str = r"/[ \n]{0,2}/";
@@ -39,24 +39,6 @@ pub struct TurnShape<'a> {
     pub stop: &'a [&'a str],
     pub detail: Detail,
     pub must_answer: bool,
-}
-
-/// How much a grammar holds the tools that are not strict to. A worker that cannot follow one gets the next.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Detail {
-    #[default]
-    Full,
-    /// Their arguments' names and plain types.
-    Outline,
-    Names,
-    /// Nothing, unless the request demands a grammar.
-    Nothing,
-}
-
-impl Detail {
-    pub fn less(self) -> Option<Self> {
-        [Self::Outline, Self::Names, Self::Nothing].into_iter().find(|&next| next > self)
-    }
 }
 
 /// Whether the request asks for a grammar, which then leaves no other way to write a call.

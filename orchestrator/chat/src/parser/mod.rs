@@ -3,28 +3,19 @@
 //! [`Sections`] tells the think block from the answer, and a [`Scanner`] finds the calls in each. Neither
 //! decides anything until the text that settles it has arrived, so any chunking gives the same result.
 
-mod cursor;
-mod draft;
-mod literal;
 mod progress;
 mod prose;
 mod scanner;
 mod sections;
-mod string;
-pub(crate) mod typing;
 mod unmarked;
 
 use std::mem;
 
-pub(crate) use cursor::{Cursor, Stop};
-pub(crate) use draft::{Draft, Ending, Read, Reading, Step};
-pub(crate) use literal::{DEEPEST, Syntax};
-pub(crate) use prose::Channel;
 use scanner::{Held, Scanner};
 use sections::{Piece, Sections};
-pub(crate) use string::GEMMA_QUOTE;
 use unmarked::Unmarked;
 
+use crate::reading::{Channel, literal};
 use crate::{Arguments, ToolCall, ToolFormat, ToolSpec};
 
 /// Parses one turn. The input has reserved tokens spelled out, and no end token.

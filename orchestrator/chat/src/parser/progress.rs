@@ -4,8 +4,8 @@ use std::mem;
 
 use serde_json::Value;
 
-use super::string::{self, Escapes};
-use super::{Cursor, Draft, typing};
+use crate::reading::string::{self, Escapes};
+use crate::reading::{Cursor, Draft, typing};
 use crate::{Arguments, ToolSpec, schema};
 
 /// What has been given of one call. Its last brace comes only from [`Progress::finish`].

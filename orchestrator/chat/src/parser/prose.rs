@@ -3,12 +3,7 @@
 use std::mem;
 
 use super::Parsed;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Channel {
-    Text,
-    Reasoning,
-}
+use crate::reading::Channel;
 
 /// One channel's text. Whitespace is held back until it proves to lie between words and not around markup.
 #[derive(Clone)]

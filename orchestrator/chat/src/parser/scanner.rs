@@ -2,11 +2,12 @@
 
 use std::mem;
 
-use super::literal::Literal;
 use super::progress::Progress;
 use super::prose::Prose;
-use super::{Calls, Channel, Cursor, Draft, Parsed, Read, Rules, Step, Stop};
+use super::{Calls, Parsed, Rules};
 use crate::format::{Markup, Opener, Sign};
+use crate::reading::literal::Literal;
+use crate::reading::{Channel, Cursor, Draft, Read, Step, Stop};
 
 /// When a turn is cut off, a piece of a marker this long is taken for markup, and a shorter one for text.
 const TELLING_PREFIX: usize = 5;

@@ -1,7 +1,8 @@
 //! Splits a turn into its think block and its answer.
 
-use super::{Cursor, Start, Stop};
+use super::Start;
 use crate::format::Think;
+use crate::reading::{Cursor, Stop};
 
 /// A think block counts only at the start of the turn. Later, its tags are being talked about.
 pub struct Sections {

@@ -4,7 +4,8 @@ use std::mem;
 
 use serde_json::Value;
 
-use super::{Draft, Parsed, Rules, literal};
+use super::{Parsed, Rules};
+use crate::reading::{Draft, literal};
 
 const WRAPPERS: [(&str, &str); 6] = [
     ("```json", "```"),

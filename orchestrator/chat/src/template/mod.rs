@@ -24,12 +24,10 @@ use self::jinja::{Failure, Jinja};
 use self::probe::Shapes;
 use self::shield::Shield;
 use crate::format::Think;
-use crate::grammar::{self, Detail, TurnShape};
+use crate::grammar::{self, TurnShape};
 use crate::parser::{Calls, Rules, Start};
 use crate::reserved::Reserved;
-use crate::{
-    Error, ErrorKind, Message, Options, Parser, ResponseFormat, Role, ToolChoice, ToolFormat, ToolSpec,
-};
+use crate::{Conversation, Error, ErrorKind, Message, Parser, Role, ToolChoice, ToolFormat, ToolSpec};
 
 const OTHER_TEMPLATE: &str = "set the model's `chat_template` in the config to a working Jinja file";
 
@@ -55,30 +53,6 @@ pub struct TemplateSource {
     pub tool_format: Option<ToolFormat>,
 }
 
-#[derive(Clone, Copy, Debug)]
-pub struct Conversation<'a> {
-    /// If the last is an assistant's text, the model continues it.
-    pub messages: &'a [Message],
-    pub tools: &'a [ToolSpec],
-    pub tool_choice: &'a ToolChoice,
-    pub response_format: Option<&'a ResponseFormat>,
-    pub options: &'a Options,
-    pub detail: Detail,
-    /// The loop has withdrawn the tools, and wants words.
-    pub must_answer: bool,
-}
-
-impl Conversation<'_> {
-    /// A model that has seen tools or calls may try one, even when it has none.
-    pub(crate) fn knows_tools(&self) -> bool {
-        !self.tools.is_empty() || self.has_rounds()
-    }
-
-    fn has_rounds(&self) -> bool {
-        self.messages.iter().any(|message| !message.tool_calls.is_empty())
-    }
-}
-
 /// All that one turn needs.
 #[derive(Debug)]
 pub struct Prepared {
@@ -89,7 +63,7 @@ pub struct Prepared {
     pub images: Vec<(usize, crate::Image)>,
     /// In llguidance's Lark syntax.
     pub grammar: Option<String>,
-    pub span_limit: Option<SpanLimit>,
+    pub thinking_budget: Option<ThinkingBudget>,
     /// Stop strings that the format needs. Matching one is a natural end of the turn.
     pub stop: Vec<String>,
     pub parser: Parser,
@@ -97,12 +71,12 @@ pub struct Prepared {
 
 /// Bounds the tokens between two markers of the output.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct SpanLimit {
-    /// Empty when the prompt has already opened the span.
+pub struct ThinkingBudget {
+    /// Empty when the prompt has already opened the think block.
     pub open: String,
     pub close: String,
     pub tokens: u32,
-    /// Emitted when the span reaches its limit. It contains `close`.
+    /// Emitted when the budget is spent. It contains `close`.
     pub force: String,
 }
 
@@ -211,7 +185,7 @@ impl Template {
             literals,
             images,
             grammar,
-            span_limit: reasoning::limit(options, think.unwrap_or(Think::TAGS), start),
+            thinking_budget: reasoning::limit(options, think.unwrap_or(Think::TAGS), start),
             stop: stop.into_iter().map(Into::into).collect(),
             parser: Parser::starting(start, Rules { format, tools: conversation.tools.into(), heal, calls })
                 .streaming_arguments(options.stream_tool_arguments == Some(true)),

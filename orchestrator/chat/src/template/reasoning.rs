@@ -3,7 +3,7 @@
 use serde_json::{Map, Value};
 
 use super::probe::EFFORTS;
-use super::{SpanLimit, Variant};
+use super::{ThinkingBudget, Variant};
 use crate::format::{Think, kimi_k3};
 use crate::parser::Start;
 use crate::{Options, ToolFormat};
@@ -88,12 +88,12 @@ pub fn start(prompt: &str, think: Think) -> Start {
     }
 }
 
-pub fn limit(options: &Options, think: Think, start: Start) -> Option<SpanLimit> {
+pub fn limit(options: &Options, think: Think, start: Start) -> Option<ThinkingBudget> {
     let tokens = if is_off(options) { 0 } else { options.thinking_budget? };
     let open = match start {
         Start::Fresh => think.open,
         Start::InReasoning => "",
         Start::AfterReasoning | Start::InAnswer => return None,
     };
-    Some(SpanLimit { open: open.into(), close: think.close.into(), tokens, force: think.leave.into() })
+    Some(ThinkingBudget { open: open.into(), close: think.close.into(), tokens, force: think.leave.into() })
 }

@@ -402,7 +402,7 @@ fn reasoning_options_reach_the_template() {
 #[test]
 fn a_thinking_budget_bounds_the_span_that_the_parser_reads_as_reasoning() {
     let mut ask = Ask::new([user("Hi")]);
-    assert_eq!(ask.of(&real("qwen3")).unwrap().span_limit, None);
+    assert_eq!(ask.of(&real("qwen3")).unwrap().thinking_budget, None);
     ask.options.thinking_budget = Some(16);
     let opens = [
         ("qwen3", "<think>"),
@@ -416,7 +416,7 @@ fn a_thinking_budget_bounds_the_span_that_the_parser_reads_as_reasoning() {
     ];
     for (name, open) in opens {
         let mut prepared = ask.of(&real(name)).unwrap();
-        let limit = prepared.span_limit.unwrap();
+        let limit = prepared.thinking_budget.unwrap();
         assert_eq!((&*limit.open, limit.tokens, limit.force.contains(&limit.close)), (open, 16, true));
         let turn = read(&mut prepared.parser, [open, "Hm", &limit.force, "Yes"], false);
         assert_eq!(

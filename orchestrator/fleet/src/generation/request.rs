@@ -91,7 +91,7 @@ impl Job {
             Some(Prompt { literals: literals.collect(), images, text: prepared.text, add_start: false });
         request.stop.extend(prepared.stop);
         request.grammar = prepared.grammar.unwrap_or_default();
-        request.span_limit = prepared.span_limit.map(|limit| wire::SpanLimit {
+        request.thinking_budget = prepared.thinking_budget.map(|limit| wire::ThinkingBudget {
             open: limit.open,
             close: limit.close,
             tokens: limit.tokens,

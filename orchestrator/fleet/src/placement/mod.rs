@@ -56,7 +56,7 @@ pub(crate) struct Placement {
     /// Its `cache_tokens` is what the cache may grow to, from `first_cache_tokens`.
     pub size: Size,
     pub first_cache_tokens: u32,
-    /// What is set aside for it, and what it takes of that at first.
+    /// What is reserved for it, and what it takes of that at first.
     pub shares: Shares,
     pub first_shares: Shares,
     /// The part of each share that is for buffers, which a measurement may replace.

@@ -144,8 +144,8 @@ impl Pool {
                     identity,
                     worker: None,
                     status: None,
-                    guessed_tokens: 0,
-                    accepted_guesses: 0,
+                    draft_tokens: 0,
+                    accepted_tokens: 0,
                 },
             );
         });

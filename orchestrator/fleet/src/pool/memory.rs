@@ -82,8 +82,8 @@ impl State {
     /// The prompt cache gets only memory that no model has a claim on, so it never costs an eviction.
     pub(super) fn prompt_cache_share(&self) -> u64 {
         let slots = &self.schedule.slots;
-        let set_aside = drover_shared::sum(slots.iter().map(|slot| share(&slot.shares, Device::Host)));
-        let spare = self.host.saturating_sub(set_aside);
+        let reserved = drover_shared::sum(slots.iter().map(|slot| share(&slot.shares, Device::Host)));
+        let spare = self.host.saturating_sub(reserved);
         let wanted =
             self.settings.prompt_cache_memory.unwrap_or((self.host / PROMPT_CACHE_PART).min(spare / 2));
         wanted.min(spare) / slots.iter().filter(|slot| slot.spec.task.generates()).count().max(1) as u64

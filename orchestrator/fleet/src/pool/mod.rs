@@ -66,8 +66,8 @@ struct Running {
     /// The last that it gave.
     status: Option<StatusResponse>,
     /// What of its own counts is in the totals.
-    guessed_tokens: u64,
-    accepted_guesses: u64,
+    draft_tokens: u64,
+    accepted_tokens: u64,
 }
 
 pub(crate) struct Want {

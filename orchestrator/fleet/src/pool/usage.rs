@@ -32,8 +32,8 @@ pub struct ModelUsage {
 pub struct Totals {
     pub loads: u64,
     pub deaths: u64,
-    pub guessed_tokens: u64,
-    pub accepted_guesses: u64,
+    pub draft_tokens: u64,
+    pub accepted_tokens: u64,
 }
 
 impl Pool {
@@ -75,8 +75,8 @@ impl Pool {
             model.running += status.running;
             model.cache_held += u64::from(status.cache_held_tokens);
             let totals = state.totals.entry(slot.spec.name.clone()).or_default();
-            totals.guessed_tokens += advance(&mut running.guessed_tokens, status.guessed_tokens);
-            totals.accepted_guesses += advance(&mut running.accepted_guesses, status.accepted_guesses);
+            totals.draft_tokens += advance(&mut running.draft_tokens, status.draft_tokens);
+            totals.accepted_tokens += advance(&mut running.accepted_tokens, status.accepted_tokens);
         }
         for name in state.schedule.waiting() {
             usage.entry(name.to_owned()).or_default().waiting += 1;

@@ -21,7 +21,7 @@ pub(crate) struct Slot {
     pub id: SlotId,
     pub spec: Arc<Spec>,
     pub placement: Placement,
-    /// What is set aside for it: the placement's shares, corrected by what the process was seen to hold.
+    /// What is reserved for it: the placement's shares, corrected by what the process was seen to hold.
     pub shares: Shares,
     /// What it holds now, its prompt cache too.
     pub held: Shares,
@@ -91,14 +91,14 @@ impl Slot {
     }
 
     /// A measurement replaces the plan's buffers, but not the weights and the cache, which an engine may touch or grow
-    /// only later. The prompt cache gives way to other models, so nothing is set aside for it.
+    /// only later. The prompt cache gives way to other models, so nothing is reserved for it.
     pub fn observe(&mut self, seen: &Shares, status: Option<&StatusResponse>) {
         let (cache_tokens, prompt_cache) =
             status.map_or((0, 0), |it| (it.cache_tokens, it.prompt_cache_bytes));
-        for ((device, set_aside), (_, held)) in self.shares.iter_mut().zip(&mut self.held) {
+        for ((device, reserved), (_, held)) in self.shares.iter_mut().zip(&mut self.held) {
             let planned = share(&self.placement.shares, *device);
             let yields = if *device == Device::Host { prompt_cache } else { 0 };
-            (*held, *set_aside) = match share(seen, *device) {
+            (*held, *reserved) = match share(seen, *device) {
                 0 => (self.placement.held(*device, cache_tokens) + yields, planned),
                 seen => {
                     (seen, seen.saturating_sub(yields).max(planned.saturating_sub(self.placement.overhead)))

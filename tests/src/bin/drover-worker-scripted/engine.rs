@@ -134,7 +134,7 @@ impl Engine for Scripted {
             );
             assert!(!self.sequences[chunk.seq].lacks_state, "a sequence runs without its state");
             assert!(chunk.position + chunk.len <= self.limits.context, "a sequence is beyond the context");
-            assert!(chunk.outputs <= 1 + self.limits.draft_tokens, "a chunk has too many guesses");
+            assert!(chunk.outputs <= 1 + self.limits.draft_tokens, "a chunk has too many draft tokens");
             let (silent, outputs) = tokens.split_at(chunk.len - chunk.outputs);
             let ends_prompt = !self.sequences[chunk.seq].decoding
                 || !silent.is_empty() && !self.stays_in_reply(chunk.seq, tokens);

@@ -64,7 +64,7 @@
 //! | `sampling`, `warnings` | none | For the handshake: `{"temperature": 0.5}`, and a list of texts. |
 //! | `load_ms`, `step_ms` | 0 | Delays. |
 //! | `batch_tokens` | 512 | Tokens in a step. Lower it, with `step_ms`, for a slow prefill. |
-//! | `draft_tokens` | 0 | Guessed tokens in a chunk. Off by default, since a fault would strike on a guess too. |
+//! | `draft_tokens` | 0 | Draft tokens in a chunk. Off by default, since a fault would strike on a draft token too. |
 //! | `fail_load` | none | Fail to load, with this reason. |
 //! | `out_of_memory` | `false` | On load: `true` always, or N for the first N, counted in `SCRIPT.out-of-memory`. |
 //! | `record` | none | Appends `{"prompt", "reserved"}` for each prompt computed; `reserved` lists its reserved tokens. |

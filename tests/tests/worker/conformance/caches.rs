@@ -64,7 +64,7 @@ async fn check(engine: Engine, name: &str) {
     }
     assert!(cached[2] >= 1000 && cached[3] >= 1040 && cached[4] >= 1040, "{cached:?}");
 
-    // With two tokens to choose from, guesses are right and wrong by turns, and the wrong ones are cut off.
+    // With two tokens to choose from, draft tokens are accepted and rejected by turns, and the latter are cut off.
     let mut request = noise(&system, 200);
     request.sampling.get_or_insert_default().logit_bias = [(60, 100.0), (61, 101.5)].into();
     let before = worker.status().await.steps;

@@ -46,7 +46,7 @@ async fn steps(engine: Engine) {
             (worker.status().await, fs::read_to_string(worker.file("trace")).expect("a trace"));
         let count =
             |start: &str| trace[loading..].lines().filter(|line| line.starts_with(start)).count() as u64;
-        assert!(status.accepted_guesses > 0, "{status:?}");
+        assert!(status.accepted_tokens > 0, "{status:?}");
         assert_eq!([count("replay"), count("download")], [status.steps; 2]);
         assert_eq!(["allocate", "capture", "launch attention"].map(count), [0; 3]);
 

@@ -23,7 +23,7 @@ async fn check(engine: Engine, name: &str, draft: Option<&str>) {
     let (model, draft) = (engine.model(name), draft.map(|name| engine.model(name)));
     let worker =
         model.start_with(|load| load.draft = draft.as_ref().map(|it| it.path.display().to_string())).await;
-    // Such text never repeats, so the guesses are the proposer's. Sampled this hot, even another model often agrees.
+    // Such text never repeats, so the draft tokens are the proposer's. Sampled this hot, even another model often agrees.
     let requests = [1, 2, 3].map(|seed| {
         let mut request = noise(&digits(seed, 4), 40);
         request.sampling.get_or_insert_default().temperature = 2.0;
@@ -35,7 +35,7 @@ async fn check(engine: Engine, name: &str, draft: Option<&str>) {
         verify(&model, request, answer).await;
     }
     let status = worker.status().await;
-    assert!(status.accepted_guesses > 0, "{status:?}");
+    assert!(status.accepted_tokens > 0, "{status:?}");
     if engine.tolerance() < super::HALF {
         let plain = model.start_with(|load| load.speculation = Some(false)).await;
         assert_eq!(plain.generate(requests[0].clone()).await.tokens, answers[0].tokens);

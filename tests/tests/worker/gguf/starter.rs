@@ -29,7 +29,7 @@ async fn it_answers_in_a_batch_and_reuses_the_previous_turn() {
 }
 
 #[tokio::test]
-async fn its_kernels_and_guesses_agree_with_plain_llama_cpp() {
+async fn its_kernels_and_drafts_agree_with_plain_llama_cpp() {
     let path = starter("base-q8_0.gguf");
     let plain = LoadRequest {
         flash_attention: Some(false),

@@ -1,4 +1,4 @@
-//! Multiplies Q8_0 weights by a few rows of input, which is what a decoding batch or a run of guesses is.
+//! Multiplies Q8_0 weights by a few rows of input, which is what a decoding batch or a run of draft tokens is.
 //!
 //! The arithmetic is ggml's: the input is quantized as the weights are. But the weights are read once, in order and
 //! ahead of use, so a second token costs a fraction of the first where it would cost more than the first.

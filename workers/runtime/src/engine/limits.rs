@@ -20,7 +20,7 @@ pub struct Limits {
     pub batch_tokens: usize,
     /// Rows of logits in one step.
     pub outputs: usize,
-    /// Guessed tokens at the end of one chunk. Zero turns speculation off.
+    /// Draft tokens at the end of one chunk. Zero turns speculation off.
     pub draft_tokens: usize,
     pub forks: Forks,
     pub cuts: Cuts,
@@ -95,7 +95,7 @@ pub enum Cuts {
     ///
     /// A step's last tokens can still be cut off right after it, as in a sliding window.
     Limited,
-    /// Not even those, as in recurrent state. The runtime also keeps a fork from before each step with guesses.
+    /// Not even those, as in recurrent state. The runtime also keeps a fork from before each step with draft tokens.
     Never,
 }
 

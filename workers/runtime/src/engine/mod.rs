@@ -106,7 +106,7 @@ pub trait Engine: Sized {
         0
     }
 
-    /// Under [`Cuts::Never`], drops wrong guesses: `seq` becomes `backup` again, its fork from before the last step.
+    /// Under [`Cuts::Never`], drops rejected draft tokens: `seq` becomes `backup` again, its fork from before the last step.
     ///
     /// The first `right` tokens of `seq` will come again.
     fn revert(&mut self, seq: SeqId, backup: SeqId, len: usize, _right: usize) -> Result<(), EngineError> {
@@ -114,11 +114,11 @@ pub trait Engine: Sized {
         self.fork(backup, seq, len)
     }
 
-    /// A whole step of the model's own head for guessing, where [`Limits::has_head`]. Its rows replace the last step's.
+    /// A whole step of the model's own head for drafting, where [`Limits::has_head`]. Its rows replace the last step's.
     ///
     /// Each chunk is one token, which follows its sequence or the head's own last step. No sequence changes.
     fn step_head(&mut self, _batch: &Batch) -> Result<(), EngineError> {
-        Err(EngineError::Failed("this model has no head for guessing".into()))
+        Err(EngineError::Failed("this model has no head for drafting".into()))
     }
 
     /// Copies out what is cached for each of a block's tokens.

@@ -1,6 +1,6 @@
-//! Guesses the next tokens from what followed the same ones earlier, in the prompt or the output.
+//! Drafts the next tokens from what followed the same ones earlier, in the prompt or the output.
 //!
-//! Every token that is generated scores the guess that was or would have been made for it. So the odds are known
+//! Every token that is generated scores the draft token that was or would have been made for it. So the odds are known
 //! without spending a step on them: they fall on prose, and rise again when the model starts to copy.
 
 use crate::engine::Token;
@@ -21,14 +21,14 @@ const CLASSES: [(usize, f32); 6] = [(2, 0.25), (3, 0.4), (4, 0.55), (6, 0.65), (
 const FORCED_TEXT_ODDS: f32 = 0.8;
 
 #[derive(Clone, Copy, Debug)]
-pub struct Guess {
+pub struct DraftToken {
     pub token: Token,
-    /// That this guess and all those before it are right.
+    /// That this draft token and all those before it are right.
     pub chance: f32,
 }
 
 pub struct Drafter {
-    /// By an n-gram's hash, the position after its latest occurrence. A collision only loses a guess.
+    /// By an n-gram's hash, the position after its latest occurrence. A collision only loses a draft token.
     index: Vec<u32>,
     best: Option<Match>,
     odds: [Odds; CLASSES.len()],
@@ -75,12 +75,12 @@ impl Drafter {
     }
 
     /// What may follow `tokens`, without end and ever less likely.
-    pub fn guesses<'a>(&'a self, tokens: &'a [Token]) -> impl Iterator<Item = Guess> + 'a {
+    pub fn draft<'a>(&'a self, tokens: &'a [Token]) -> impl Iterator<Item = DraftToken> + 'a {
         self.best.into_iter().flat_map(move |Match { next, len }| {
             // A match that runs into the end of the sequence is a loop, which would go round again.
             tokens[next..].iter().cycle().zip(len..).scan(1.0, |chance, (&token, len)| {
                 *chance *= self.odds[class(len)].chance();
-                Some(Guess { token, chance: *chance })
+                Some(DraftToken { token, chance: *chance })
             })
         })
     }
@@ -101,7 +101,7 @@ fn class(len: usize) -> usize {
     CLASSES.iter().rposition(|&(shortest, _)| len >= shortest).unwrap_or(0)
 }
 
-/// How often a kind of guess has been right of late.
+/// How often a kind of draft token has been right of late.
 #[derive(Clone, Copy)]
 pub struct Odds {
     hits: f32,
@@ -131,20 +131,20 @@ impl Odds {
 mod tests {
     use super::*;
 
-    /// The first guesses after `output`, and the chance of the first. A byte is a token.
-    fn guess(prompt: &str, output: &str) -> (String, f32) {
+    /// The first draft tokens after `output`, and the chance of the first. A byte is a token.
+    fn draft(prompt: &str, output: &str) -> (String, f32) {
         let mut tokens: Vec<Token> = prompt.bytes().map(Token::from).collect();
         let mut drafter = Drafter::new(&tokens, 1000);
         for byte in output.bytes() {
             tokens.push(byte.into());
             drafter.observe(&tokens);
         }
-        let text = drafter.guesses(&tokens).take(5).map(|guess| guess.token as u8 as char).collect();
-        (text, drafter.guesses(&tokens).next().map_or(0.0, |guess| guess.chance))
+        let text = drafter.draft(&tokens).take(5).map(|next| next.token as u8 as char).collect();
+        (text, drafter.draft(&tokens).next().map_or(0.0, |next| next.chance))
     }
 
     #[test]
-    fn the_longest_match_supplies_the_guesses() {
+    fn the_longest_match_supplies_the_drafts() {
         for (prompt, output, expected) in [
             ("one two three.", "xyz", ""),
             ("one two three.", "tw", "o thr"),
@@ -157,14 +157,14 @@ mod tests {
             ),
             ("?", "ababab", "ababa"),
         ] {
-            assert_eq!(guess(prompt, output).0, expected, "{prompt} / {output}");
+            assert_eq!(draft(prompt, output).0, expected, "{prompt} / {output}");
         }
     }
 
     #[test]
     fn the_odds_follow_what_the_output_does() {
         let misleading: String = ('c'..='z').map(|letter| format!("ab{letter}")).collect();
-        assert!(guess("?", &format!("{misleading}ab")).1 < 0.1);
-        assert!(guess(&misleading, &misleading[..60]).1 > 0.95);
+        assert!(draft("?", &format!("{misleading}ab")).1 < 0.1);
+        assert!(draft(&misleading, &misleading[..60]).1 > 0.95);
     }
 }

@@ -7,8 +7,8 @@ mod draft;
 mod logits;
 mod marker;
 mod sampler;
-mod span;
 mod text;
+mod thinking;
 
 use std::sync::Arc;
 
@@ -16,11 +16,11 @@ use drover_proto::worker::finished::Reason;
 use drover_proto::worker::{Finished, Output, TokenLogprobs};
 use tonic::Status;
 
-pub use self::draft::{Drafter, Guess, Odds};
+pub use self::draft::{DraftToken, Drafter, Odds};
 pub use self::logits::{Row, log_sum_exp};
 pub use self::sampler::{Sampler, Scratch};
-pub use self::span::Span;
 pub use self::text::Text;
+pub use self::thinking::Thinking;
 use crate::engine::{Candidates, Engine, EngineError, Mask, Token, is_image};
 use crate::grammar::Grammar;
 use crate::images::Images;
@@ -50,7 +50,7 @@ pub struct Rules {
     pub request_id: String,
     pub sampler: Sampler,
     pub grammar: Option<Grammar>,
-    pub span: Option<Span>,
+    pub thinking: Option<Thinking>,
     pub drafter: Option<Drafter>,
     pub text: Text,
     pub max_tokens: usize,
@@ -132,8 +132,8 @@ impl Generation {
         self.rules.grammar.as_ref()?.built_mask(drafted)
     }
 
-    /// The token after the last guess is drawn in the same step, and must fit too.
-    pub fn room_for_guesses(&self) -> usize {
+    /// The token after the last draft token is drawn in the same step, and must fit too.
+    pub fn room_for_draft(&self) -> usize {
         (self.prompt_len + self.rules.max_tokens).saturating_sub(self.tokens.len() + 1)
     }
 
@@ -156,31 +156,31 @@ impl Generation {
             return Ok((token, (drawn.score - candidates.log_sum_exp).exp()));
         }
         let logits = row.logits(vocabulary.min(self.vocabulary.size()))?;
-        // A broken row is only a wrong guess.
+        // A broken row is only a rejected draft token.
         let token = sampler.draw(logits, None, position, scratch).unwrap_or(0);
         Ok((token, (logits[token as usize] - log_sum_exp(logits)).exp()))
     }
 
-    /// Fills `guesses` with up to `most` tokens that may come next, each with a chance above `floor`.
-    pub fn guess(&mut self, most: usize, floor: f32, guesses: &mut Vec<Guess>) {
-        let most = most.min(self.room_for_guesses());
+    /// Fills `drafted` with up to `most` tokens that may come next, each with a chance above `floor`.
+    pub fn draft(&mut self, most: usize, floor: f32, drafted: &mut Vec<DraftToken>) {
+        let most = most.min(self.room_for_draft());
         let Rules { drafter: Some(drafter), grammar, .. } = &mut self.rules else { return };
-        let is_worthwhile = |guess: &Guess| guess.chance > floor && !is_image(guess.token);
-        guesses.extend(drafter.guesses(&self.tokens).take(most).take_while(is_worthwhile));
+        let is_worthwhile = |next: &DraftToken| next.chance > floor && !is_image(next.token);
+        drafted.extend(drafter.draft(&self.tokens).take(most).take_while(is_worthwhile));
 
         let Some(grammar) = grammar else { return };
         let Some(first) = grammar.forced_text(&self.vocabulary) else { return };
-        let (mut ahead, copied, odds) = (grammar.clone(), guesses.len(), drafter.forced_text.chance());
-        let forced = std::iter::successors(Some(Guess { token: first, chance: odds }), |last| {
+        let (mut ahead, copied, odds) = (grammar.clone(), drafted.len(), drafter.forced_text.chance());
+        let forced = std::iter::successors(Some(DraftToken { token: first, chance: odds }), |last| {
             ahead.accept(last.token).ok()?;
-            Some(Guess { token: ahead.forced_text(&self.vocabulary)?, chance: last.chance * odds })
+            Some(DraftToken { token: ahead.forced_text(&self.vocabulary)?, chance: last.chance * odds })
         });
-        guesses.extend(forced.take(most).take_while(|guess| guess.chance > floor));
-        let worth = |guesses: &[Guess]| guesses.iter().map(|guess| guess.chance).sum::<f32>();
-        if worth(&guesses[copied..]) > worth(&guesses[..copied]) {
-            guesses.drain(..copied);
+        drafted.extend(forced.take(most).take_while(|next| next.chance > floor));
+        let worth = |drafted: &[DraftToken]| drafted.iter().map(|next| next.chance).sum::<f32>();
+        if worth(&drafted[copied..]) > worth(&drafted[..copied]) {
+            drafted.drain(..copied);
         } else {
-            guesses.truncate(copied);
+            drafted.truncate(copied);
         }
     }
 
@@ -224,8 +224,8 @@ impl Generation {
     }
 
     fn choose(&mut self, logits: &[f32], scratch: &mut Scratch) -> Result<Choice, String> {
-        let Rules { sampler, grammar, span, .. } = &mut self.rules;
-        let token = match span.as_ref().and_then(Span::forced) {
+        let Rules { sampler, grammar, thinking, .. } = &mut self.rules;
+        let token = match thinking.as_ref().and_then(Thinking::forced) {
             Some(token) => token,
             None => {
                 let mask = grammar.as_mut().map(Grammar::mask).transpose().map_err(grammar_failure)?;
@@ -239,8 +239,8 @@ impl Generation {
 
     /// What [`Generation::choose`] would give, if the candidates decide it.
     fn choose_among(&mut self, candidates: Candidates, scratch: &mut Scratch) -> Option<Choice> {
-        let Rules { sampler, grammar, span, .. } = &mut self.rules;
-        let token = match span.as_ref().and_then(Span::forced) {
+        let Rules { sampler, grammar, thinking, .. } = &mut self.rules;
+        let token = match thinking.as_ref().and_then(Thinking::forced) {
             Some(token) => token,
             None => {
                 let mask = grammar.as_mut().map(Grammar::mask).transpose().ok()?;
@@ -268,8 +268,8 @@ impl Generation {
 
     /// Tells the drafter whether the model took forced text in its longest token.
     fn score_forced_text(&mut self, drawn: Token) {
-        if let Rules { drafter: Some(drafter), grammar: Some(grammar), span, .. } = &mut self.rules
-            && span.as_ref().and_then(Span::forced).is_none()
+        if let Rules { drafter: Some(drafter), grammar: Some(grammar), thinking, .. } = &mut self.rules
+            && thinking.as_ref().and_then(Thinking::forced).is_none()
             && let Some(longest) = grammar.forced_text(&self.vocabulary)
         {
             drafter.forced_text.observe(drawn == longest);
@@ -278,11 +278,11 @@ impl Generation {
 
     /// The token that any logits would give. Log probabilities need the logits all the same.
     fn forced(&mut self) -> Result<Option<Token>, String> {
-        let Rules { sampler, grammar, span, logprobs, .. } = &mut self.rules;
+        let Rules { sampler, grammar, thinking, logprobs, .. } = &mut self.rules;
         if self.end.is_some() || logprobs.is_some() {
             return Ok(None);
         }
-        match (span.as_ref().and_then(Span::forced), grammar) {
+        match (thinking.as_ref().and_then(Thinking::forced), grammar) {
             (None, Some(grammar)) => Ok(grammar.forced_token()?.filter(|&token| !sampler.bans(token))),
             (token, _) => Ok(token),
         }
@@ -293,7 +293,7 @@ impl Generation {
         if self.vocabulary.is_end(token) {
             return self.finish(Reason::End);
         }
-        let Rules { sampler, grammar, span, drafter, text, .. } = &mut self.rules;
+        let Rules { sampler, grammar, thinking, drafter, text, .. } = &mut self.rules;
         if let Some(Err(reason)) = grammar.as_mut().map(|grammar| grammar.accept(token)) {
             self.end = Some(Err(Status::aborted(grammar_failure(reason))));
             return;
@@ -304,23 +304,24 @@ impl Generation {
         if let Some(drafter) = drafter {
             drafter.observe(&self.tokens);
         }
-        if let Some(span) = span {
-            span.accept(piece);
+        if let Some(thinking) = thinking {
+            thinking.accept(piece);
         }
         self.look_ahead();
     }
 
     /// Settles what the tokens so far imply: the end, or a forced token.
     fn look_ahead(&mut self) {
-        let Rules { grammar, span, text, max_tokens, .. } = &mut self.rules;
+        let Rules { grammar, thinking, text, max_tokens, .. } = &mut self.rules;
         if text.stop_string().is_some() {
             self.finish(Reason::StopString);
         } else if grammar.as_ref().is_some_and(Grammar::is_complete) {
             self.finish(Reason::End);
         } else if self.tokens.len() - self.prompt_len >= *max_tokens {
             self.finish(Reason::Length);
-        } else if let Some(span) = span {
-            span.enforce(text.is_mid_character(), |token| grammar.as_mut().is_none_or(|it| it.allows(token)));
+        } else if let Some(thinking) = thinking {
+            thinking
+                .enforce(text.is_mid_character(), |token| grammar.as_mut().is_none_or(|it| it.allows(token)));
         }
     }
 

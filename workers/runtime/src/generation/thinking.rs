@@ -1,9 +1,9 @@
-//! Bounds the tokens between two markers, by forcing the closing text. Only the first span counts, so an answer that
+//! Enforces a thinking budget, by forcing the closing text. Only the first think block counts, so an answer that
 //! later quotes the opening marker is left alone.
 
 use std::collections::VecDeque;
 
-use drover_proto::worker::SpanLimit;
+use drover_proto::worker::ThinkingBudget;
 
 use super::marker::Marker;
 use crate::engine::Token;
@@ -11,7 +11,7 @@ use crate::engine::Token;
 /// A character has at most this many bytes after its first.
 const MAX_OVERRUN: usize = 3;
 
-pub struct Span {
+pub struct Thinking {
     /// Each marker is dropped once it has been seen.
     open: Option<Marker>,
     close: Option<Marker>,
@@ -21,8 +21,8 @@ pub struct Span {
     forcing: bool,
 }
 
-impl Span {
-    pub fn new(limit: &SpanLimit, force: Vec<Token>) -> Self {
+impl Thinking {
+    pub fn new(limit: &ThinkingBudget, force: Vec<Token>) -> Self {
         Self {
             open: Marker::new(limit.open.clone()),
             close: Marker::new(limit.close.clone()),
@@ -49,7 +49,7 @@ impl Span {
         }
     }
 
-    /// Starts forcing once the span is spent, but not inside a character. Skips tokens that a grammar forbids.
+    /// Starts forcing once the budget is spent, but not inside a character. Skips tokens that a grammar forbids.
     pub fn enforce(&mut self, mid_character: bool, mut allows: impl FnMut(Token) -> bool) {
         let limit = self.limit + if mid_character { MAX_OVERRUN } else { 0 };
         self.forcing |= self.open.is_none() && self.close.is_some() && self.used >= limit;

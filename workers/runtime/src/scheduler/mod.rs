@@ -94,7 +94,7 @@ impl Running {
         self.restore.is_none() && self.generation.images.at(self.computed).is_none()
     }
 
-    /// Its client would feel a long step. After wrong guesses it may have a few tokens to compute again.
+    /// Its client would feel a long step. After rejected draft tokens it may have a few tokens to compute again.
     fn is_answering(&self) -> bool {
         self.decodes()
             || self.remaining() <= MAX_BACKLOG
@@ -258,11 +258,11 @@ impl<E: Engine> Scheduler<E> {
         let mut allowance = self.pace.allowance(self.running.iter().any(Running::is_answering));
         let viewer = self.next_viewer();
         self.shortest_first ^= viewer.is_none();
-        let mut may_guess = self.limits.draft_tokens > 0 && viewer.is_none();
+        let mut may_draft = self.limits.draft_tokens > 0 && viewer.is_none();
         let started = loop {
             match viewer {
                 Some(id) => self.fill_with_image(id, allowance),
-                None => self.fill_batch(allowance, may_guess)?,
+                None => self.fill_batch(allowance, may_draft)?,
             }
             if self.batch.chunks.is_empty() {
                 return Ok(());
@@ -272,7 +272,7 @@ impl<E: Engine> Scheduler<E> {
                 Err(EngineError::CacheFull) => self.drop_backups(),
                 result => break result.map(|()| started)?,
             }
-            if !std::mem::take(&mut may_guess) && !self.relieve(&mut allowance)? {
+            if !std::mem::take(&mut may_draft) && !self.relieve(&mut allowance)? {
                 return Ok(());
             }
         };
@@ -291,8 +291,8 @@ impl<E: Engine> Scheduler<E> {
         self.leave_checkpoints()
     }
 
-    /// Packs a token of each decoding sequence, and up to `allowance` tokens of prompts and guesses.
-    fn fill_batch(&mut self, allowance: usize, may_guess: bool) -> Result<(), EngineError> {
+    /// Packs a token of each decoding sequence, and up to `allowance` tokens of prompts and draft tokens.
+    fn fill_batch(&mut self, allowance: usize, may_draft: bool) -> Result<(), EngineError> {
         let mut room = self.limits.batch_tokens;
         for job in &mut self.running {
             job.share = usize::from(job.decodes());
@@ -306,7 +306,7 @@ impl<E: Engine> Scheduler<E> {
             job.share = job.next_stretch().min(room);
             room -= job.share;
         }
-        self.draft(if may_guess { room } else { 0 })?;
+        self.draft(if may_draft { room } else { 0 })?;
         self.batch.clear();
         for job in self.running.iter().filter(|job| job.share > 0) {
             let tokens = &job.generation.tokens()[job.computed..][..job.share];

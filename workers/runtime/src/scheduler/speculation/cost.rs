@@ -1,8 +1,8 @@
-//! Measures what a guess adds to a step's time.
+//! Measures what a draft token adds to a step's time.
 
 use std::time::Duration;
 
-/// A guess must be this much better than even, since both its acceptance rate and its cost are estimates.
+/// A draft token must be this much better than even, since both its acceptance rate and its cost are estimates.
 const MARGIN: f32 = 1.1;
 
 /// A step that is being put together.
@@ -10,7 +10,7 @@ const MARGIN: f32 = 1.1;
 pub struct Outlook {
     /// Sequences that draw a token.
     pub drawing: usize,
-    pub guesses: usize,
+    pub drafted: usize,
     /// Tokens that should be kept.
     pub expected: f32,
     /// Spent on proposing.
@@ -24,28 +24,33 @@ pub struct Cost {
     /// The last step's tokens and seconds.
     last: Option<(f32, f32)>,
     token_seconds: f32,
-    /// The cost of a guess, in tokens.
-    guess: f32,
+    /// The cost of a draft token, in tokens.
+    draft_token: f32,
 }
 
 impl Cost {
     const OVERHEAD_RANGE: (f32, f32) = (0.5, 100.0);
     const ADJUSTMENT: f32 = 1.08;
 
-    /// With `recomputes`, a wrong guess has the tokens before it computed again.
+    /// With `recomputes`, a rejected draft token has the tokens before it computed again.
     pub fn new(recomputes: bool) -> Self {
-        Self { overhead: 3.0, last: None, token_seconds: 0.0, guess: if recomputes { 1.5 } else { 1.0 } }
+        Self {
+            overhead: 3.0,
+            last: None,
+            token_seconds: 0.0,
+            draft_token: if recomputes { 1.5 } else { 1.0 },
+        }
     }
 
-    /// The chance above which a guess speeds up a step of `tokens`, of which `expected` should be kept.
+    /// The chance above which a draft token speeds up a step of `tokens`, of which `expected` should be kept.
     pub fn break_even(&self, expected: f32, tokens: usize) -> f32 {
-        MARGIN * self.guess * expected / (self.overhead + tokens as f32)
+        MARGIN * self.draft_token * expected / (self.overhead + tokens as f32)
     }
 
     /// Whether a step is quicker for each token that is kept if it goes from `before` to `after`.
     pub fn pays(&self, before: Outlook, after: Outlook) -> bool {
         let seconds = |it: Outlook| {
-            (self.overhead + it.drawing as f32 + self.guess * it.guesses as f32) * self.token_seconds
+            (self.overhead + it.drawing as f32 + self.draft_token * it.drafted as f32) * self.token_seconds
                 + it.seconds
         };
         let gain = (after.expected - before.expected) / before.expected;
@@ -89,14 +94,14 @@ mod tests {
     }
 
     #[test]
-    fn the_cost_of_a_guess_is_measured() {
+    fn the_cost_of_a_draft_token_is_measured() {
         assert!(measured(20_000, 200).break_even(1.0, 1) < 0.05);
         assert!((0.17..0.28).contains(&measured(8000, 2000).break_even(1.0, 1)));
         assert!(measured(0, 5000).break_even(1.0, 1) > 0.6);
     }
 
     #[test]
-    fn a_full_batch_takes_only_guesses_that_are_nearly_certain() {
+    fn a_full_batch_takes_only_drafts_that_are_nearly_certain() {
         let cost = measured(8000, 2000);
         assert!(cost.break_even(8.0, 8) > 0.65);
         assert!(cost.break_even(64.0, 64) > 1.0);

@@ -1,4 +1,4 @@
-//! A second engine, with a prefix cache of its own, that follows the running requests whenever it is asked to guess.
+//! A second engine, with a prefix cache of its own, that follows the running requests whenever it is asked to draft.
 
 use std::collections::HashMap;
 use std::time::Instant;
@@ -116,7 +116,7 @@ impl<E: Engine> DraftModel<E> {
     }
 
     fn run(&mut self) -> Result<(), EngineError> {
-        // A draft model cannot see, so it stops guessing at an image.
+        // A draft model cannot see, so it stops drafting at an image.
         if self.batch.tokens.iter().any(|&token| token as usize >= self.vocabulary) {
             return Err(EngineError::CacheFull);
         }

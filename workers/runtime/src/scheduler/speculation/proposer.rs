@@ -1,4 +1,4 @@
-//! Guesses that take a model's time: a draft model's, or those of the model's own head.
+//! Draft tokens that take a model's time: a draft model's, or those of the model's own head.
 //!
 //! It proposes in rounds, one token for each sequence, while the measured acceptance rate outweighs the measured time
 //! of a round. Where even one round does not, it takes only a small share of the time, to see whether that changes.
@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use super::cost::{Cost, Outlook};
 use super::draft_model::DraftModel;
 use crate::engine::{Batch, Engine, EngineError, Limits, Token};
-use crate::generation::{Guess, Odds, Scratch};
+use crate::generation::{DraftToken, Odds, Scratch};
 use crate::scheduler::budget::Budget;
 use crate::scheduler::cache::Cache;
 use crate::scheduler::{Draft, Running};
@@ -62,7 +62,7 @@ impl<E: Engine> Proposer<E> {
         self.time.earn(step, if self.pays { CATCH_UP_SHARE } else { TRIAL_SHARE });
     }
 
-    /// Gives sequences up to `most` guesses, where those are likelier than the ones that they have.
+    /// Gives sequences up to `most` draft tokens, where those are likelier than the ones that they have.
     pub fn propose(
         &mut self,
         jobs: &mut [Running],
@@ -75,11 +75,11 @@ impl<E: Engine> Proposer<E> {
             model.release_others(jobs);
         }
         let drawing = jobs.iter().filter(|job| job.draws()).count();
-        let mut outlook = Outlook { drawing, guesses: 0, expected: drawing as f32, seconds: 0.0 };
+        let mut outlook = Outlook { drawing, drafted: 0, expected: drawing as f32, seconds: 0.0 };
         let could_do_better = |job: &&mut Running| {
             job.is_past_its_prompt()
-                && job.generation.room_for_guesses() > 0
-                && job.speculation.guesses.first().is_none_or(|guess| guess.chance < self.overall.chance())
+                && job.generation.room_for_draft() > 0
+                && job.speculation.drafted.first().is_none_or(|next| next.chance < self.overall.chance())
         };
         let mut active: Vec<&mut Running> = jobs.iter_mut().filter(could_do_better).collect();
         if active.is_empty() {
@@ -102,8 +102,8 @@ impl<E: Engine> Proposer<E> {
             }
             let gained: f32 = active.iter().map(|job| chance(job)).sum();
             outlook = Outlook { expected: outlook.expected + gained, ..self.after_round(outlook, &active) };
-            let floor = cost.break_even(outlook.expected, drawing + outlook.guesses) / self.overall.chance();
-            active.retain(|job| (is_new || chance(job) > floor) && job.generation.room_for_guesses() > round);
+            let floor = cost.break_even(outlook.expected, drawing + outlook.drafted) / self.overall.chance();
+            active.retain(|job| (is_new || chance(job) > floor) && job.generation.room_for_draft() > round);
             let goes_on =
                 if is_new { round < 2 } else { cost.pays(outlook, self.after_round(outlook, &active)) };
             if !goes_on {
@@ -134,7 +134,7 @@ impl<E: Engine> Proposer<E> {
 
     fn after_round(&self, before: Outlook, active: &[&mut Running]) -> Outlook {
         Outlook {
-            guesses: before.guesses + active.len(),
+            drafted: before.drafted + active.len(),
             expected: before.expected
                 + active.iter().map(|job| chance(job) * self.overall.chance()).sum::<f32>(),
             seconds: before.seconds + self.round_seconds,
@@ -191,9 +191,10 @@ fn last_tokens(active: &[&mut Running]) -> Batch {
 }
 
 fn prefer_proposals(job: &mut Running) {
-    let proposed = job.speculation.proposals.iter().map(|it| Guess { token: it.token, chance: it.chance });
-    let guesses = &mut job.speculation.guesses;
-    if proposed.clone().map(|it| it.chance).sum::<f32>() > guesses.iter().map(|it| it.chance).sum() {
-        *guesses = proposed.collect();
+    let proposed =
+        job.speculation.proposals.iter().map(|it| DraftToken { token: it.token, chance: it.chance });
+    let drafted = &mut job.speculation.drafted;
+    if proposed.clone().map(|it| it.chance).sum::<f32>() > drafted.iter().map(|it| it.chance).sum() {
+        *drafted = proposed.collect();
     }
 }
