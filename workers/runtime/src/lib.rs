@@ -26,10 +26,6 @@ mod service;
 mod status;
 mod vocabulary;
 
-pub use embedding::{
-    AboutEmbedder, EMBEDDING_BATCH_TOKENS, Embedder, EmbedderInput, InputTokenizer, LoadedEmbedder,
-    PairFrame, embedding_context,
-};
 pub use engine::*;
 pub use generation::log_sum_exp;
 pub use process::main;

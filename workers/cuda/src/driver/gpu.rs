@@ -9,7 +9,7 @@ use cudarc::driver::sys::{self, CUevent, CUfunction, CUgraphExec, CUstream};
 
 use super::blas::Blas;
 use super::{Address, Context, Doing, Pinned, Product};
-use crate::{EngineError, Result, kernels};
+use crate::{EngineError, Result};
 
 /// The stream, the module and the event are small, and last until the process ends.
 pub struct Gpu {
@@ -33,8 +33,12 @@ pub struct Launch {
 pub struct Graph(CUgraphExec);
 
 impl Gpu {
-    /// `image` is the compiled kernels.
-    pub fn new(context: Context, image: &[u8]) -> Result<Self> {
+    /// `image` is the compiled kernels, and `entries` has each one's name and dynamic shared memory.
+    pub(crate) fn new(
+        context: Context,
+        image: &[u8],
+        entries: impl Iterator<Item = (&'static CStr, usize)>,
+    ) -> Result<Self> {
         context.bind()?;
         // The driver reads the image's header as words, and an included file has no alignment.
         let mut aligned = vec![0u64; image.len().div_ceil(8) + 1];
@@ -45,7 +49,7 @@ impl Gpu {
         let module =
             unsafe { driver::module::load_data(aligned.as_ptr().cast()) }.doing("loading the kernels")?;
         let mut functions = HashMap::new();
-        for (name, shared_bytes) in kernels::all() {
+        for (name, shared_bytes) in entries {
             let limit = sys::CUfunction_attribute::CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES;
             let what = format!("loading the kernel {name:?}");
             // SAFETY: the module is never unloaded.

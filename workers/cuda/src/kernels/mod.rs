@@ -17,7 +17,8 @@ pub use self::delta::*;
 pub use self::experts::*;
 pub use self::rows::*;
 pub use self::weights::*;
-use crate::driver::Launch;
+use crate::Result;
+use crate::driver::{Context, Gpu, Launch};
 
 /// Tokens in a page of the cache.
 pub const PAGE_TOKENS: usize = 16;
@@ -27,8 +28,15 @@ pub const VECTOR: usize = 8;
 
 const WARP: usize = 32;
 
+impl Gpu {
+    /// `image` is these kernels, compiled.
+    pub fn with_kernels(context: Context, image: &[u8]) -> Result<Self> {
+        Self::new(context, image, all())
+    }
+}
+
 /// Every kernel, with its dynamic shared memory.
-pub(crate) fn all() -> impl Iterator<Item = (&'static CStr, usize)> {
+fn all() -> impl Iterator<Item = (&'static CStr, usize)> {
     let simple = [
         c"add_bias",
         c"add_norm",

@@ -39,7 +39,7 @@ impl Bench {
             eprintln!("skipped: a CUDA build runs the kernels on a GPU, and there is none");
             return None;
         }
-        let gpu = Gpu::new(contexts.unwrap()[0], drover_cuda::KERNELS.unwrap_or_default()).unwrap();
+        let gpu = Gpu::with_kernels(contexts.unwrap()[0], drover_cuda::KERNELS.unwrap_or_default()).unwrap();
         Some(Self { gpu, random: Rng::with_seed(1), buffers: Vec::new() })
     }
 

@@ -12,8 +12,7 @@ use tokio::sync::mpsc::unbounded_channel;
 use tonic::Status;
 
 use super::queue::{Job, Results};
-use super::{AboutEmbedder, EmbedderInput as Input, InputTokenizer, PairFrame};
-use crate::engine::{EngineError, Token};
+use crate::engine::{AboutEmbedder, EmbedderInput as Input, EngineError, InputTokenizer, PairFrame, Token};
 
 pub struct Intake {
     tokenizer: Arc<dyn InputTokenizer>,

@@ -9,8 +9,7 @@ use drover_proto::worker::embed_response::Kind;
 use tokio::sync::mpsc::UnboundedSender;
 use tonic::Status;
 
-use super::{AboutEmbedder, EMBEDDING_BATCH_TOKENS, Embedder, EmbedderInput as Input};
-use crate::engine::EngineError;
+use crate::engine::{AboutEmbedder, EMBEDDING_BATCH_TOKENS, Embedder, EmbedderInput as Input, EngineError};
 use crate::status::Gauges;
 
 pub(super) type Results = UnboundedSender<Result<Kind, Status>>;

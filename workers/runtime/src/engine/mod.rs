@@ -4,7 +4,9 @@
 //! what runs, keeps within the [`Limits`] that the engine states, and recomputes whatever the engine cannot keep.
 
 mod batch;
+mod embedder;
 mod limits;
+mod pair;
 mod tokenizer;
 mod vision;
 
@@ -15,10 +17,11 @@ pub use drover_proto::worker::{LoadRequest, SamplingDefaults};
 pub use drover_shared::Plan;
 
 pub use self::batch::*;
+pub use self::embedder::*;
 pub use self::limits::*;
+pub use self::pair::PairFrame;
 pub use self::tokenizer::*;
 pub use self::vision::*;
-use crate::embedding::LoadedEmbedder;
 
 pub type Token = u32;
 

@@ -38,7 +38,7 @@ const IMAGE: &str = "an image";
 const MOST_OUTPUTS: usize = 8;
 
 pub fn load_kernels(contexts: &[Context], image: &[u8]) -> Result<Vec<Rc<Gpu>>> {
-    contexts.iter().map(|&context| Gpu::new(context, image).map(Rc::new)).collect()
+    contexts.iter().map(|&context| Gpu::with_kernels(context, image).map(Rc::new)).collect()
 }
 
 /// For `drover doctor`: a model with every kind of layer, over all GPUs.

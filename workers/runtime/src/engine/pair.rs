@@ -1,7 +1,6 @@
 //! A reranker's input: a query and a document in one sequence.
 
-use super::EmbedderInput;
-use crate::engine::Token;
+use super::{EmbedderInput, Token};
 
 /// The tokens around the two.
 #[derive(Clone, Debug, Default)]
@@ -15,12 +14,12 @@ pub struct PairFrame {
 }
 
 impl PairFrame {
-    pub(super) fn tokens(&self) -> usize {
+    pub(crate) fn tokens(&self) -> usize {
         self.opening.len() + self.middle.len() + self.closing.len()
     }
 
     /// Cuts the longer text first, as `transformers` does. The frame must fit the context.
-    pub(super) fn join(&self, query: &[Token], document: &[Token], context: usize) -> EmbedderInput {
+    pub(crate) fn join(&self, query: &[Token], document: &[Token], context: usize) -> EmbedderInput {
         let room = context - self.tokens();
         let truncated = query.len() + document.len() > room;
         let query = &query[..query.len().min(room.saturating_sub(document.len()).max(room / 2))];
