@@ -1,4 +1,4 @@
-//! The door to the loop: finds the model, checks the request and gathers its tools.
+//! The way into the loop: finds the model, checks the request and gathers its tools.
 
 use std::sync::Arc;
 

@@ -1,28 +1,20 @@
-//! An error as an HTTP response, in the shape that the client's SDK reads.
+//! An error as an HTTP response's status and headers.
 
-use axum::Json;
-use axum::extract::Request;
 use axum::http::{HeaderValue, StatusCode, header};
-use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
 use drover_chat::{Error, ErrorKind};
 
-use super::{anthropic, openai};
 use crate::status::codes;
 
 #[derive(Clone, Debug)]
 pub(crate) struct Failure {
-    error: Box<Error>,
-    status: StatusCode,
+    pub error: Box<Error>,
+    pub status: StatusCode,
     /// The SDKs resend a request after a 429 or a 5xx, unless they are told not to.
     retry: bool,
 }
 
 impl Failure {
-    pub fn error(&self) -> &Error {
-        &self.error
-    }
-
     pub fn with_status(self, status: StatusCode) -> Self {
         Self { status, ..self }
     }
@@ -42,7 +34,7 @@ impl From<Error> for Failure {
 }
 
 impl IntoResponse for Failure {
-    /// Leaves the body to [`in_dialect`], so that handlers and shared routes need not know the dialect.
+    /// Leaves the body to a middleware, so that handlers and shared routes need not know the dialect.
     fn into_response(self) -> Response {
         let mut response = self.status.into_response();
         let headers = response.headers_mut();
@@ -59,14 +51,6 @@ impl IntoResponse for Failure {
     }
 }
 
-/// Writes a [`Failure`]'s body. Anthropic's clients show themselves by their route or their version header.
-pub(super) async fn in_dialect(request: Request, next: Next) -> Response {
-    let is_anthropic = request.uri().path().starts_with("/v1/messages")
-        || request.headers().contains_key("anthropic-version");
-    let mut response = next.run(request).await;
-    let Some(Failure { error, status, .. }) = response.extensions_mut().remove() else { return response };
-    let body = if is_anthropic { anthropic::error(&error, status) } else { openai::error(&error) };
-    let (mut parts, _) = response.into_parts();
-    parts.headers.remove(header::CONTENT_LENGTH);
-    (parts, Json(body)).into_response()
+pub(crate) fn failed(error: impl std::fmt::Display) -> Error {
+    Error::new(ErrorKind::Internal, format!("the server failed: {error}"))
 }

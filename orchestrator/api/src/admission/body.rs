@@ -9,8 +9,8 @@ use drover_chat::{Error, ErrorKind};
 use futures::StreamExt;
 use tokio::time::{Instant, timeout, timeout_at};
 
-use super::Pass;
-use crate::http::Failure;
+use super::Permit;
+use crate::failure::Failure;
 
 /// An urgent request is let past the memory limit, so it must be small.
 pub(super) const MAX_URGENT_BYTES: usize = 64 << 10;
@@ -21,7 +21,7 @@ const MAX_TIME: Duration = Duration::from_secs(600);
 const BASE_BYTES: usize = 64 << 10;
 const COPIES: usize = 4;
 
-pub(super) async fn receive(body: Body, max_bytes: usize, pass: &Pass) -> Result<Vec<u8>, Failure> {
+pub(super) async fn receive(body: Body, max_bytes: usize, permit: &Permit) -> Result<Vec<u8>, Failure> {
     let declared = usize::try_from(body.size_hint().lower()).unwrap_or(usize::MAX);
     let mut chunks = body.into_data_stream();
     let mut charged = 0;
@@ -32,7 +32,7 @@ pub(super) async fn receive(body: Body, max_bytes: usize, pass: &Pass) -> Result
                 .with_status(StatusCode::PAYLOAD_TOO_LARGE));
         }
         let cost = BASE_BYTES + size.max(declared) * COPIES;
-        Ok(pass.charge(cost - std::mem::replace(&mut charged, cost))?)
+        Ok(permit.charge(cost - std::mem::replace(&mut charged, cost))?)
     };
     let received = read(&mut chunks, declared, &mut reserve).await;
     if received.is_err() {

@@ -7,8 +7,8 @@ use drover_chat::units::show_size;
 use drover_chat::{Error, ErrorKind, Request};
 use tokio_util::task::task_tracker::TaskTrackerToken;
 
-use super::keys::Access;
-use crate::Service;
+use super::{Admission, Ledger};
+use crate::policy::Access;
 
 /// A parsed value takes some fifty times the two bytes of `0,`, so size alone does not bound memory.
 const MAX_VALUES: usize = 1_000_000;
@@ -16,28 +16,28 @@ const BYTES_PER_VALUE: usize = 200;
 
 /// The request is in flight for as long as a clone lives.
 #[derive(Clone)]
-pub(crate) struct Pass(Arc<Held>);
+pub(crate) struct Permit(Arc<Held>);
 
 struct Held {
     id: String,
     access: Access,
-    service: Service,
+    ledger: Arc<Ledger>,
     charged: AtomicU64,
     limit: u64,
     _in_flight: TaskTrackerToken,
 }
 
-impl Pass {
-    pub(super) fn new(service: &Service, id: String, access: Access, limit: u64) -> Self {
-        let (_in_flight, charged) = (service.0.in_flight.token(), AtomicU64::new(0));
-        Self(Arc::new(Held { id, access, service: service.clone(), charged, limit, _in_flight }))
+impl Permit {
+    pub(super) fn new(admission: &Admission, id: String, access: Access, limit: u64) -> Self {
+        let (_in_flight, charged) = (admission.lifecycle.in_flight.token(), AtomicU64::new(0));
+        Self(Arc::new(Held { id, access, ledger: admission.ledger.clone(), charged, limit, _in_flight }))
     }
 
     pub fn access(&self) -> &Access {
         &self.0.access
     }
 
-    /// Adds what the door knows to what a front end has read.
+    /// Adds what admission knows to what a front end has read.
     pub fn stamp(&self, request: Request) -> Request {
         Request { id: self.0.id.clone(), caller: self.0.access.caller.clone(), ..request }
     }
@@ -53,7 +53,7 @@ impl Pass {
     pub(super) fn charge(&self, bytes: usize) -> Result<(), Error> {
         let (held, bytes) = (&*self.0, bytes as u64);
         let add = |used: u64| used.checked_add(bytes).filter(|sum| bytes == 0 || *sum <= held.limit);
-        if held.service.0.request_memory.fetch_update(Ordering::Relaxed, Ordering::Relaxed, add).is_err() {
+        if held.ledger.fetch_update(Ordering::Relaxed, Ordering::Relaxed, add).is_err() {
             let message = format!("the requests in flight would take more than {}", show_size(held.limit));
             return Err(Error::new(ErrorKind::Overloaded, message)
                 .hint("try again shortly, or raise `[server] max_request_memory`"));
@@ -65,6 +65,6 @@ impl Pass {
 
 impl Drop for Held {
     fn drop(&mut self) {
-        self.service.0.request_memory.fetch_sub(*self.charged.get_mut(), Ordering::Relaxed);
+        self.ledger.fetch_sub(*self.charged.get_mut(), Ordering::Relaxed);
     }
 }

@@ -1,4 +1,4 @@
-//! Takes a call through the door, and checks its rights.
+//! Admits a call, and checks its rights.
 
 use axum::extract::State;
 use axum::http::{StatusCode, header};
@@ -10,7 +10,7 @@ use tonic::{Request, Status};
 
 use super::weight;
 use crate::Service;
-use crate::door::{self, Pass, Rules};
+use crate::admission::{Permit, Rules};
 use crate::status::status;
 
 pub(super) async fn admit(
@@ -33,18 +33,18 @@ pub(super) async fn admit(
         is_urgent: path == "/drover.v1.Inference/Approve",
         weigh: weight::fields,
     };
-    let admitted = door::admit(&service, rules, request, next).await;
-    admitted.unwrap_or_else(|failure| status(failure.error().clone()).into_http())
+    let admitted = service.admit(rules, request, next).await;
+    admitted.unwrap_or_else(|failure| status(*failure.error).into_http())
 }
 
 /// Fails closed on a call that did not come through [`admit`].
-pub(super) fn pass<T>(request: &Request<T>) -> Result<Pass, Status> {
+pub(super) fn permit<T>(request: &Request<T>) -> Result<Permit, Status> {
     let unchecked = || status(Error::new(ErrorKind::Internal, "the call's key was not checked"));
     request.extensions().get().cloned().ok_or_else(unchecked)
 }
 
 pub(super) fn require_admin<T>(request: &Request<T>) -> Result<(), Status> {
-    if pass(request)?.access().admin {
+    if permit(request)?.access().admin {
         return Ok(());
     }
     let error = Error::new(ErrorKind::PermissionDenied, "this key may not pull, load or unload models");

@@ -6,10 +6,10 @@ use futures::stream::BoxStream;
 use futures::{StreamExt, TryStreamExt};
 use tonic::{Request, Response, Status};
 
-use super::auth::pass;
+use super::auth::permit;
 use super::{embed, event, request, weight};
 use crate::Service;
-use crate::door::Pass;
+use crate::admission::Permit;
 use crate::status::status;
 
 pub(super) struct InferenceService(pub Service);
@@ -19,8 +19,8 @@ impl Inference for InferenceService {
     type ChatStream = BoxStream<'static, Result<v1::ChatEvent, Status>>;
 
     async fn chat(&self, call: Request<v1::ChatRequest>) -> Result<Response<Self::ChatStream>, Status> {
-        let (pass, request) = read(call)?;
-        let events = self.0.respond(&pass, request);
+        let (permit, request) = read(call)?;
+        let events = self.0.respond(&permit, request);
         Ok(Response::new(events.map_ok(event::write).map_err(status).boxed()))
     }
 
@@ -31,7 +31,7 @@ impl Inference for InferenceService {
         let answer = call.get_ref();
         self.0
             .agent()
-            .approve(&pass(&call)?.access().caller, &answer.approval_id, answer.approve)
+            .approve(&permit(&call)?.access().caller, &answer.approval_id, answer.approve)
             .map_err(status)?;
         Ok(Response::new(v1::ApproveResponse {}))
     }
@@ -51,8 +51,8 @@ impl Inference for InferenceService {
         &self,
         call: Request<v1::ChatRequest>,
     ) -> Result<Response<v1::CountTokensResponse>, Status> {
-        let (pass, request) = read(call)?;
-        let prompt_tokens = self.0.count_tokens(pass.stamp(request)).await.map_err(status)?;
+        let (permit, request) = read(call)?;
+        let prompt_tokens = self.0.count_tokens(permit.stamp(request)).await.map_err(status)?;
         Ok(Response::new(v1::CountTokensResponse { prompt_tokens }))
     }
 
@@ -60,7 +60,7 @@ impl Inference for InferenceService {
         &self,
         call: Request<v1::ListToolsRequest>,
     ) -> Result<Response<v1::ListToolsResponse>, Status> {
-        let offer = self.0.agent().list_tools(&pass(&call)?.access().caller).await.map_err(status)?;
+        let offer = self.0.agent().list_tools(&permit(&call)?.access().caller).await.map_err(status)?;
         let tools = offer.tools.iter().map(|tool| tool.spec()).map(|spec| v1::Tool {
             name: spec.name.clone(),
             description: spec.description.clone(),
@@ -81,8 +81,8 @@ impl Inference for InferenceService {
     }
 }
 
-fn read(call: Request<v1::ChatRequest>) -> Result<(Pass, drover_chat::Request), Status> {
-    let pass = pass(&call)?;
-    pass.charge_values(weight::json_values(call.get_ref())).map_err(status)?;
-    Ok((pass, request::read(call.into_inner()).map_err(status)?))
+fn read(call: Request<v1::ChatRequest>) -> Result<(Permit, drover_chat::Request), Status> {
+    let permit = permit(&call)?;
+    permit.charge_values(weight::json_values(call.get_ref())).map_err(status)?;
+    Ok((permit, request::read(call.into_inner()).map_err(status)?))
 }

@@ -24,8 +24,8 @@ use tonic_health::server::HealthReporter;
 
 use self::inference::InferenceService;
 use self::models::ModelsService;
-use crate::server::{self, failed};
-use crate::{Service, door};
+use crate::failure::failed;
+use crate::{Service, admission, server};
 
 const IN_PROCESS_BUFFER_BYTES: usize = 256 << 10;
 /// For the services that anyone may call.
@@ -37,10 +37,17 @@ pub async fn serve_grpc(service: Service, listener: TcpListener) -> Result<(), E
     let (router, health) = router(service.clone())?;
     report(&health, ServingStatus::NotServing).await;
     let follow_readiness = async {
-        if service.0.draining.run_until_cancelled(service.0.started.cancelled()).await.is_some() {
+        if service
+            .0
+            .lifecycle
+            .draining
+            .run_until_cancelled(service.0.lifecycle.started.cancelled())
+            .await
+            .is_some()
+        {
             report(&health, ServingStatus::Serving).await;
         }
-        service.0.draining.cancelled().await;
+        service.0.lifecycle.draining.cancelled().await;
         report(&health, ServingStatus::NotServing).await;
     };
     tokio::join!(server::serve(&service, listener, router), follow_readiness);
@@ -52,7 +59,12 @@ pub async fn connect_in_process(service: Service) -> Result<Channel, Error> {
     let (router, _) = router(service.clone())?;
     let connector = tower::service_fn(move |_| {
         let (client, server) = tokio::io::duplex(IN_PROCESS_BUFFER_BYTES);
-        tokio::spawn(server::converse(Box::new(server), router.clone(), None, service.0.closing.clone()));
+        tokio::spawn(server::converse(
+            Box::new(server),
+            router.clone(),
+            None,
+            service.0.lifecycle.closing.clone(),
+        ));
         std::future::ready(io::Result::Ok(TokioIo::new(client)))
     });
     Endpoint::from_static("http://localhost").connect_with_connector(connector).await.map_err(failed)
@@ -75,7 +87,7 @@ fn router(service: Service) -> Result<(Router, HealthReporter), Error> {
         .add_service(ModelsServer::new(ModelsService(service.clone())))
         .into_axum_router()
         .layer(middleware::from_fn_with_state(service, auth::admit))
-        .layer(middleware::from_fn(door::identify));
+        .layer(middleware::from_fn(admission::identify));
     Ok((router, reporter))
 }
 

@@ -46,7 +46,13 @@ impl Models for ModelsService {
     async fn load(&self, call: Request<v1::LoadRequest>) -> Result<Response<v1::LoadResponse>, Status> {
         require_admin(&call)?;
         let fleet = self.0.fleet();
-        let model = self.0.unless_cut_off(fleet.load(&call.get_ref().model, false)).await.map_err(status)?;
+        let model = self
+            .0
+            .0
+            .lifecycle
+            .unless_cut_off(fleet.load(&call.get_ref().model, false))
+            .await
+            .map_err(status)?;
         let workers =
             fleet.workers().await.into_iter().filter(|info| info.model == model).map(worker).collect();
         Ok(Response::new(v1::LoadResponse { model, workers }))

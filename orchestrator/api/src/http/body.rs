@@ -6,10 +6,10 @@ use axum::http::{StatusCode, header};
 use drover_chat::{Error, ErrorKind};
 use serde_json::{Map, Value};
 
-use super::failure::Failure;
 use super::json::Object;
-use crate::door::Pass;
-use crate::server::failed;
+use crate::admission::Permit;
+use crate::failure::Failure;
+use crate::failure::failed;
 
 const MAX_DEPTH: usize = 100;
 /// A larger body is parsed off the threads that serve other streams.
@@ -32,12 +32,12 @@ impl<S: Sync> FromRequest<S> for JsonBody {
             let error = bad_body("is compressed").hint("send it without `Content-Encoding`");
             return Err(Failure::from(error).with_status(StatusCode::UNSUPPORTED_MEDIA_TYPE));
         }
-        let pass =
-            request.extensions().get::<Pass>().cloned().ok_or_else(|| failed("the door was skipped"))?;
-        // The door has received all of it.
+        let permit =
+            request.extensions().get::<Permit>().cloned().ok_or_else(|| failed("admission was skipped"))?;
+        // Admission has received all of it.
         let bytes = Vec::from(to_bytes(request.into_body(), usize::MAX).await.map_err(failed)?);
         let is_small = bytes.len() <= INLINE_BYTES;
-        let read = move || parse(bytes, |values| pass.charge_values(values));
+        let read = move || parse(bytes, |values| permit.charge_values(values));
         Ok(Self(if is_small {
             read()?
         } else {

@@ -10,10 +10,10 @@ use serde::Serialize;
 use serde_json::{Value, json};
 
 use super::body::JsonBody;
-use super::failure::Failure;
 use super::json::{Field, FromField, Object};
 use crate::Service;
-use crate::server::failed;
+use crate::failure::Failure;
+use crate::failure::failed;
 
 pub(super) async fn create(State(service): State<Service>, body: JsonBody) -> Result<Response, Failure> {
     let (request, as_base64) = read(&body.root())?;

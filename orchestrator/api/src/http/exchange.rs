@@ -13,11 +13,11 @@ use serde_json::Value;
 use tokio::time::{Instant, timeout, timeout_at};
 
 use super::body::JsonBody;
-use super::failure::Failure;
 use super::json::Object;
 use super::sse::Frames;
 use crate::Service;
-use crate::door::Pass;
+use crate::admission::Permit;
+use crate::failure::Failure;
 use crate::relay::{Events, unfinished};
 
 /// How long a stream's headers wait for the model to accept the request, so that a refusal can be a 4xx.
@@ -52,13 +52,13 @@ pub(super) trait Dialect: Sized + Send + 'static {
 
 pub(super) async fn exchange<D: Dialect>(
     State(service): State<Service>,
-    Extension(pass): Extension<Pass>,
+    Extension(permit): Extension<Permit>,
     body: JsonBody,
 ) -> Result<Response, Failure> {
     let streams = body.root().or_default("stream")?;
     let (request, dialect) = D::read(&body.root())?;
     drop(body);
-    let events = service.respond(&pass, request);
+    let events = service.respond(&permit, request);
     if streams { streamed(dialect, events).await } else { whole(dialect, events).await }
 }
 

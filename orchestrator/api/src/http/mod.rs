@@ -6,8 +6,8 @@ mod body;
 mod chat;
 mod completions;
 mod embeddings;
+mod error_body;
 mod exchange;
-mod failure;
 mod fields;
 mod json;
 mod message_builder;
@@ -31,9 +31,9 @@ use drover_chat::{Error, ErrorKind};
 use tokio::net::TcpListener;
 
 use self::exchange::exchange;
-pub(crate) use self::failure::Failure;
 use self::json::quote;
-use crate::door::{self, Rules};
+use crate::admission::{self, Rules};
+use crate::failure::{Failure, failed};
 use crate::{Service, server};
 
 const MAX_BODY_BYTES: usize = 32 << 20;
@@ -43,12 +43,14 @@ const ROUTES_HINT: &str = "POST to /v1/chat/completions, /v1/completions, /v1/re
 
 /// Serves HTTP until the service has [stopped](Service::stop).
 pub async fn serve_http(service: Service, listener: TcpListener) -> Result<(), Error> {
-    service.policy().check_exposure(listener.local_addr().map_err(server::failed)?)?;
+    service.policy().check_exposure(listener.local_addr().map_err(failed)?)?;
     server::serve(&service, listener, router(service.clone())).await;
     Ok(())
 }
 
 fn router(service: Service) -> Router {
+    let current = service.clone();
+    let cors = crate::policy::cors(move || current.policy());
     Router::new()
         .route("/v1/chat/completions", post(exchange::<chat::Reply>))
         .route("/v1/completions", post(exchange::<completions::Reply>))
@@ -63,26 +65,20 @@ fn router(service: Service) -> Router {
         .fallback(no_route)
         .method_not_allowed_fallback(wrong_method)
         .layer(middleware::from_fn_with_state(service.clone(), admit))
-        // Routes added after that do not pass the door.
+        // Routes added after that skip admission.
         .route("/health", get(probes::health))
         .route("/ready", get(probes::ready))
         .route("/metrics", get(probes::metrics))
-        .layer(middleware::from_fn(failure::in_dialect))
-        .layer(door::cors(service.clone()))
-        .layer(middleware::from_fn(door::identify))
+        .layer(middleware::from_fn(error_body::in_dialect))
+        .layer(cors)
+        .layer(middleware::from_fn(admission::identify))
         .with_state(service)
 }
 
 async fn admit(State(service): State<Service>, request: Request, next: Next) -> Result<Response, Failure> {
     let is_urgent = request.uri().path().starts_with("/v1/approvals/");
     // The JSON is weighed as it is checked, off this thread if it is large.
-    door::admit(
-        &service,
-        Rules { max_body_bytes: MAX_BODY_BYTES, is_urgent, weigh: |_| Ok(0) },
-        request,
-        next,
-    )
-    .await
+    service.admit(Rules { max_body_bytes: MAX_BODY_BYTES, is_urgent, weigh: |_| Ok(0) }, request, next).await
 }
 
 async fn no_route(request: Request) -> Failure {

@@ -7,9 +7,9 @@ use drover_agent::ModelCard;
 use drover_chat::{Error, ErrorKind};
 use serde_json::{Value, json};
 
-use super::failure::Failure;
 use super::json::quote;
 use crate::Service;
+use crate::failure::Failure;
 
 pub(super) async fn list(State(service): State<Service>) -> Json<Value> {
     let cards = service.agent().list_models().await;

@@ -6,7 +6,7 @@ use axum::http::{StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use serde_json::{Value, json};
 
-use super::Failure;
+use crate::failure::Failure;
 use crate::{Service, telemetry};
 
 pub(super) async fn health() -> Json<Value> {
@@ -14,11 +14,12 @@ pub(super) async fn health() -> Json<Value> {
 }
 
 pub(super) async fn ready(State(service): State<Service>) -> (StatusCode, Json<Value>) {
-    let (code, status) = match (service.0.started.is_cancelled(), service.0.draining.is_cancelled()) {
-        (_, true) => (StatusCode::SERVICE_UNAVAILABLE, "stopping"),
-        (false, _) => (StatusCode::SERVICE_UNAVAILABLE, "starting"),
-        (true, _) => (StatusCode::OK, "ready"),
-    };
+    let (code, status) =
+        match (service.0.lifecycle.started.is_cancelled(), service.0.lifecycle.draining.is_cancelled()) {
+            (_, true) => (StatusCode::SERVICE_UNAVAILABLE, "stopping"),
+            (false, _) => (StatusCode::SERVICE_UNAVAILABLE, "starting"),
+            (true, _) => (StatusCode::OK, "ready"),
+        };
     (code, Json(json!({"status": status})))
 }
 

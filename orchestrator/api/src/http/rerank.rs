@@ -7,9 +7,9 @@ use drover_fleet::{Ranked, RerankRequest};
 use serde_json::{Value, json};
 
 use super::body::JsonBody;
-use super::failure::Failure;
 use super::json::{Field, FromField, Object};
 use crate::Service;
+use crate::failure::Failure;
 
 struct Document(String);
 

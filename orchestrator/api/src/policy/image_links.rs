@@ -57,7 +57,7 @@ impl ImageHosts {
             if is_allowed { attempt.follow() } else { attempt.stop() }
         });
         // This fails only if a provider is installed already.
-        let _ = rustls::crypto::CryptoProvider::clone(&crate::server::provider()).install_default();
+        let _ = rustls::crypto::CryptoProvider::clone(&super::tls::provider()).install_default();
         let client =
             Client::builder().user_agent(concat!("drover/", env!("CARGO_PKG_VERSION"))).redirect(redirects);
         let mut response = client.build().map_err(failed)?.get(url).send().await.map_err(failed)?;

@@ -38,7 +38,7 @@ impl Tls {
         Ok(Arc::new(Pinned { certificate: chain(certificates)?.swap_remove(0), provider: provider() }))
     }
 
-    pub(super) fn acceptor(self) -> TlsAcceptor {
+    pub(crate) fn acceptor(self) -> TlsAcceptor {
         self.0.into()
     }
 }
@@ -53,7 +53,7 @@ fn chain(text: &str) -> Result<Vec<CertificateDer<'static>>, Error> {
 }
 
 #[allow(deprecated, reason = "ring lacks post-quantum key exchange, but builds in seconds")]
-pub(crate) fn provider() -> Arc<CryptoProvider> {
+pub(super) fn provider() -> Arc<CryptoProvider> {
     Arc::new(rustls::crypto::ring::default_provider())
 }
 

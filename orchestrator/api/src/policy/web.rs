@@ -1,6 +1,7 @@
 //! Keeps web pages out, except those that the config names.
 
 use std::net::IpAddr;
+use std::sync::Arc;
 use std::time::Duration;
 
 use axum::http::uri::Authority;
@@ -8,7 +9,7 @@ use axum::http::{HeaderMap, HeaderName, Method, Uri};
 use drover_chat::{Error, ErrorKind};
 use tower_http::cors::{AllowHeaders, AllowOrigin, CorsLayer};
 
-use crate::Service;
+use super::Policy;
 
 #[derive(Clone, Debug, Default)]
 pub struct Web {
@@ -84,9 +85,10 @@ fn name_in(authority: &str) -> Option<String> {
     (!name.is_empty() && !name.contains('*')).then_some(name)
 }
 
-pub(crate) fn cors(service: Service) -> CorsLayer {
+/// `policy` gives the one in force, which a reload may change.
+pub(crate) fn cors(policy: impl Fn() -> Arc<Policy> + Send + Sync + 'static) -> CorsLayer {
     CorsLayer::new()
-        .allow_origin(AllowOrigin::predicate(move |origin, _| service.policy().web.allows(origin.as_bytes())))
+        .allow_origin(AllowOrigin::predicate(move |origin, _| policy().web.allows(origin.as_bytes())))
         .allow_methods([Method::GET, Method::POST])
         .allow_headers(AllowHeaders::mirror_request())
         .allow_private_network(true)

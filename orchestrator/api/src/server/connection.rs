@@ -15,8 +15,9 @@ use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 use tower::ServiceExt;
 
+use super::BRIEF;
 use super::stall::drop_when_unread;
-use super::{BRIEF, Crowded, holding};
+use crate::admission::{Crowded, holding};
 use crate::relay::STALL_LIMIT;
 
 /// Longer than the pools of common proxies keep a connection, so that they close it first.

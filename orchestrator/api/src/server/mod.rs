@@ -2,16 +2,11 @@
 
 mod connection;
 mod stall;
-mod tls;
 
 use std::time::Duration;
 
 use axum::Router;
-use axum::body::Body;
-use axum::response::Response;
-use drover_chat::{Error, ErrorKind};
 use futures::StreamExt;
-use http_body_util::BodyExt;
 use tokio::net::TcpListener;
 use tokio::time::{sleep, timeout};
 use tokio_io_timeout::TimeoutStream;
@@ -19,11 +14,10 @@ use tokio_util::task::TaskTracker;
 use tonic::transport::server::TcpIncoming;
 
 pub(crate) use self::connection::converse;
-pub use self::tls::Tls;
-pub(crate) use self::tls::provider;
 use crate::Service;
+use crate::admission::Crowded;
+use crate::lifecycle::FLUSH;
 use crate::relay::STALL_LIMIT;
-use crate::service::FLUSH;
 
 /// TCP probes find a client whose machine has gone. HTTP/2 pings would also drop one that is only paused.
 const PROBE_AFTER: Duration = Duration::from_secs(60);
@@ -32,14 +26,10 @@ const BRIEF: Duration = Duration::from_secs(5);
 /// Connections past the limit that are told so, and can still ask for `/health`. Further ones are closed.
 const SPARE_CONNECTIONS: usize = 128;
 
-/// Marks the requests of a connection that is past the limit.
-#[derive(Clone, Copy)]
-pub(crate) struct Crowded;
-
 /// Returns once the service has stopped.
 pub(crate) async fn serve(service: &Service, listener: TcpListener, router: Router) {
     let mut incoming = TcpIncoming::from(listener).with_nodelay(Some(true)).with_keepalive(Some(PROBE_AFTER));
-    let (open, closing) = (TaskTracker::new(), &service.0.closing);
+    let (open, closing) = (TaskTracker::new(), &service.0.lifecycle.closing);
     while let Some(accepted) = closing.run_until_cancelled(incoming.next()).await.flatten() {
         let stream = match accepted {
             Ok(stream) => stream,
@@ -71,19 +61,4 @@ pub(crate) async fn serve(service: &Service, listener: TcpListener, router: Rout
     drop(incoming);
     open.close();
     let _ = timeout(FLUSH, open.wait()).await;
-}
-
-/// Keeps `guard` until the response's body has been sent or dropped.
-pub(crate) fn holding(response: Response, guard: impl Send + 'static) -> Response {
-    // Unlike the other adapters, this one keeps the body's length.
-    response.map(|body| {
-        Body::new(body.map_err(move |error| {
-            let _held = &guard;
-            error
-        }))
-    })
-}
-
-pub(crate) fn failed(error: impl std::fmt::Display) -> Error {
-    Error::new(ErrorKind::Internal, format!("the server failed: {error}"))
 }

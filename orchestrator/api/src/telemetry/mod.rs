@@ -7,10 +7,9 @@ use std::time::Instant;
 
 use drover_chat::{Error, Event, Finish, FinishReason, Request, Usage};
 use futures::StreamExt;
-use tokio_util::sync::CancellationToken;
 
 pub(crate) use self::metrics::{CONTENT_TYPE, Metrics};
-use crate::Service;
+use crate::lifecycle::Lifecycle;
 use crate::relay::Events;
 
 /// Of a prompt or an answer, with `log_prompts`.
@@ -19,9 +18,9 @@ const MAX_LOGGED_BYTES: usize = 16 << 10;
 const CANCELLED: &str = "cancelled";
 
 /// One response. It is reported when dropped, which is the one thing that every ending has in common.
-struct Observation {
+pub(crate) struct Observation {
     metrics: Arc<Metrics>,
-    cutoff: CancellationToken,
+    lifecycle: Arc<Lifecycle>,
     log_text: bool,
     began: Instant,
     /// Empty until a model has accepted the request, so that no client can choose a label.
@@ -33,38 +32,38 @@ struct Observation {
     usage: Usage,
 }
 
-/// Starts the clock. The result wraps the response's events.
-pub(crate) fn observe(service: &Service, request: &Request) -> impl FnOnce(Events) -> Events + use<> {
-    let mut seen = Observation::start(service);
-    if seen.log_text {
-        let last = request.raw_prompt.as_ref().or(request.messages.last().map(|message| &message.content));
-        tracing::info!(text = last.map_or("", |text| clip(text)), "prompt");
-    }
-    |events| events.inspect(move |item| seen.see(item)).boxed()
-}
-
-/// For a call with a single answer, which ends as `outcome`. `about` gives the answer's model and its count of tokens.
-pub(crate) async fn observe_call<T>(
-    service: &Service,
-    outcome: &'static str,
-    call: impl Future<Output = Result<T, Error>>,
-    about: fn(&T) -> (&str, u32),
-) -> Result<T, Error> {
-    let mut seen = Observation::start(service);
-    let result = service.unless_cut_off(call).await;
-    seen.outcome = result.as_ref().map_or_else(|error| error.kind.label(), |_| outcome);
-    if let Ok((model, tokens)) = result.as_ref().map(about) {
-        (seen.model, seen.usage.prompt_tokens) = (model.into(), tokens);
-    }
-    result
-}
-
 impl Observation {
-    fn start(service: &Service) -> Self {
-        let (metrics, cutoff) = (Arc::clone(&service.0.metrics), service.0.cutoff.clone());
+    /// Starts the clock.
+    pub fn start(metrics: &Arc<Metrics>, lifecycle: &Arc<Lifecycle>, log_text: bool) -> Self {
+        let (metrics, lifecycle) = (Arc::clone(metrics), Arc::clone(lifecycle));
         let (model, first_token_ms, tool, usage) = Default::default();
-        let (log_text, began, outcome) = (service.policy().log_prompts, Instant::now(), CANCELLED);
-        Self { metrics, cutoff, log_text, began, model, first_token_ms, tool, outcome, usage }
+        let (began, outcome) = (Instant::now(), CANCELLED);
+        Self { metrics, lifecycle, log_text, began, model, first_token_ms, tool, outcome, usage }
+    }
+
+    /// The result wraps the response's events.
+    pub fn watch(mut self, request: &Request) -> impl FnOnce(Events) -> Events + use<> {
+        if self.log_text {
+            let last =
+                request.raw_prompt.as_ref().or(request.messages.last().map(|message| &message.content));
+            tracing::info!(text = last.map_or("", |text| clip(text)), "prompt");
+        }
+        |events| events.inspect(move |item| self.see(item)).boxed()
+    }
+
+    /// For a call with a single answer, which ends as `outcome`. `about` gives the answer's model and its count of tokens.
+    pub async fn call<T>(
+        mut self,
+        outcome: &'static str,
+        call: impl Future<Output = Result<T, Error>>,
+        about: fn(&T) -> (&str, u32),
+    ) -> Result<T, Error> {
+        let result = self.lifecycle.unless_cut_off(call).await;
+        self.outcome = result.as_ref().map_or_else(|error| error.kind.label(), |_| outcome);
+        if let Ok((model, tokens)) = result.as_ref().map(about) {
+            (self.model, self.usage.prompt_tokens) = (model.into(), tokens);
+        }
+        result
     }
 
     fn see(&mut self, item: &Result<Event, Error>) {
@@ -116,7 +115,7 @@ impl Observation {
 
 impl Drop for Observation {
     fn drop(&mut self) {
-        if self.outcome == CANCELLED && self.cutoff.is_cancelled() {
+        if self.outcome == CANCELLED && self.lifecycle.cutoff.is_cancelled() {
             self.outcome = Error::stopping().kind.label();
         }
         let took = self.began.elapsed();

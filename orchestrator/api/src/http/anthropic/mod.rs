@@ -15,9 +15,9 @@ use serde_json::{Value, json};
 pub(super) use self::reply::Reply;
 use super::body::JsonBody;
 use super::exchange::respell;
-use super::failure::Failure;
 use crate::Service;
-use crate::door::Pass;
+use crate::admission::Permit;
+use crate::failure::Failure;
 
 /// Signs the thinking of a model that gives no signature. The SDKs need one, and it tells such a block, when
 /// it comes back, from one that Anthropic would accept.
@@ -25,10 +25,10 @@ const UNSIGNED: &str = "unsigned";
 
 pub(super) async fn count_tokens(
     State(service): State<Service>,
-    Extension(pass): Extension<Pass>,
+    Extension(permit): Extension<Permit>,
     body: JsonBody,
 ) -> Result<Json<Value>, Failure> {
-    let request = pass.stamp(request::read(&body.root())?.0);
+    let request = permit.stamp(request::read(&body.root())?.0);
     let dialect = Reply::new(&body.root())?;
     let tokens = service.count_tokens(request).await.map_err(|error| respell(&dialect, error))?;
     Ok(Json(json!({"input_tokens": tokens})))

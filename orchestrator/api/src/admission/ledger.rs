@@ -1,0 +1,1 @@
+pub(super) type Ledger = std::sync::atomic::AtomicU64;
