@@ -17,6 +17,7 @@ mod images;
 mod load;
 mod model;
 mod outbox;
+mod pieces;
 mod process;
 mod prompt;
 mod prompt_cache;

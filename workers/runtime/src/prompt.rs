@@ -12,6 +12,7 @@ use std::sync::Arc;
 use drover_proto::worker::Prompt;
 
 use crate::engine::{EngineError, Token, Tokenizer};
+use crate::pieces::encode_in_pieces;
 use crate::vocabulary::Vocabulary;
 
 /// Finding the best place for a wedge is quadratic, so it is tried only this far into a literal.
@@ -85,7 +86,7 @@ impl Encoder {
 
     /// The tokenizer's own ids.
     pub fn text(&self, text: &str) -> Result<Vec<Token>, EngineError> {
-        self.tokenizer.encode(text)
+        encode_in_pieces(text, |piece| self.tokenizer.encode(piece))
     }
 
     fn literals(&self, prompt: &Prompt) -> Result<Vec<Cut>, EngineError> {

@@ -14,7 +14,8 @@ use drover_proto::worker::{
 };
 use futures::stream::{self, BoxStream, StreamExt};
 use parking_lot::Mutex;
-use tokio::sync::oneshot;
+use prost::Message;
+use tokio::sync::{OwnedSemaphorePermit, Semaphore, oneshot};
 use tonic::{Request, Response, Status};
 
 use crate::embedding::Intake;
@@ -24,6 +25,10 @@ use crate::status::Gauges;
 
 /// Tokenizers' regular expressions and schema compilation recurse with their input. Only the part used is resident.
 pub const STACK_BYTES: usize = 64 << 20;
+
+/// Of the threads that read requests, only half take long ones, so a short one never waits behind those.
+const THREADS: usize = 8;
+const SHORT_BYTES: usize = 64 << 10;
 
 /// Asks the engine's thread to load.
 pub struct Load {
@@ -42,13 +47,14 @@ pub fn serve(
     loader: oneshot::Sender<Load>,
     gauges: Arc<Gauges>,
 ) -> Result<(), Box<dyn Error>> {
-    let service = Service { loader: Mutex::new(Some(loader)), model: OnceLock::new(), gauges };
+    let long_threads = Arc::new(Semaphore::new(THREADS / 2));
+    let service = Service { loader: Mutex::new(Some(loader)), model: OnceLock::new(), gauges, long_threads };
     let server = WorkerServer::new(service)
         .max_decoding_message_size(MAX_MESSAGE_BYTES)
         .max_encoding_message_size(MAX_MESSAGE_BYTES);
     let runtime = tokio::runtime::Builder::new_current_thread()
         .enable_all()
-        .max_blocking_threads(8)
+        .max_blocking_threads(THREADS)
         .thread_stack_size(STACK_BYTES)
         .build()?;
     runtime.block_on(async {
@@ -67,20 +73,29 @@ struct Service {
     loader: Mutex<Option<oneshot::Sender<Load>>>,
     model: OnceLock<Ready>,
     gauges: Arc<Gauges>,
+    long_threads: Arc<Semaphore>,
 }
 
 impl Service {
+    async fn thread_for(&self, bytes: usize) -> Option<OwnedSemaphorePermit> {
+        if bytes <= SHORT_BYTES { None } else { self.long_threads.clone().acquire_owned().await.ok() }
+    }
+
     async fn off_thread<T: Send + 'static>(
         &self,
+        bytes: usize,
         work: impl FnOnce(&Model) -> T + Send + 'static,
     ) -> Result<T, Status> {
         let Some(Ready::Text(model)) = self.model.get() else {
             return Err(Status::failed_precondition("no model is loaded that writes text"));
         };
-        let model = model.clone();
-        tokio::task::spawn_blocking(move || work(&model))
-            .await
-            .map_err(|error| Status::aborted(format!("the worker could not read the request: {error}")))
+        let (model, thread) = (model.clone(), self.thread_for(bytes).await);
+        tokio::task::spawn_blocking(move || {
+            let _held = thread;
+            work(&model)
+        })
+        .await
+        .map_err(|error| Status::aborted(format!("the worker could not read the request: {error}")))
     }
 }
 
@@ -113,8 +128,11 @@ impl Worker for Service {
     }
 
     async fn tokenize(&self, request: Request<Prompt>) -> Result<Response<Tokens>, Status> {
-        let ids =
-            self.off_thread(move |model| model.tokenize(request.into_inner()).map(|(ids, _)| ids)).await?;
+        let ids = self
+            .off_thread(request.get_ref().encoded_len(), move |model| {
+                model.tokenize(request.into_inner()).map(|(ids, _)| ids)
+            })
+            .await?;
         Ok(Response::new(Tokens { ids: ids.map_err(|error| Status::invalid_argument(error.to_string()))? }))
     }
 
@@ -122,7 +140,10 @@ impl Worker for Service {
         &self,
         request: Request<GenerateRequest>,
     ) -> Result<Response<Self::GenerateStream>, Status> {
-        let kinds = match self.off_thread(move |model| model.generate(request.into_inner())).await? {
+        let kinds = match self
+            .off_thread(request.get_ref().encoded_len(), move |model| model.generate(request.into_inner()))
+            .await?
+        {
             Ok((accepted, outputs)) => stream::iter([Ok(Kind::Accepted(accepted))]).chain(outputs).boxed(),
             Err(refused) => stream::iter([Ok(Kind::Refused(refused))]).boxed(),
         };
@@ -133,7 +154,8 @@ impl Worker for Service {
         let Some(Ready::Embeddings(intake)) = self.model.get() else {
             return Err(Status::failed_precondition("no embedding model is loaded"));
         };
-        Ok(Response::new(intake.clone().embed(request.into_inner())))
+        let thread = self.thread_for(request.get_ref().encoded_len()).await;
+        Ok(Response::new(intake.clone().embed(request.into_inner(), thread)))
     }
 
     async fn limit_prompt_cache(

@@ -13,6 +13,7 @@ use tonic::Status;
 
 use super::queue::{Job, Results};
 use crate::engine::{AboutEmbedder, EmbedderInput as Input, EngineError, InputTokenizer, PairFrame, Token};
+use crate::pieces::encode_in_pieces;
 
 pub struct Intake {
     tokenizer: Arc<dyn InputTokenizer>,
@@ -56,17 +57,21 @@ impl Intake {
         }
     }
 
-    /// Dropping the stream cancels the work, tokenizing included.
+    /// Dropping the stream cancels the work, tokenizing included. `thread` is held while that takes one.
     pub fn embed(
         self: Arc<Self>,
         request: EmbedRequest,
+        thread: impl Send + 'static,
     ) -> BoxStream<'static, Result<EmbedResponse, Status>> {
         // The request's own size bounds this queue.
         let (results, mut received) = unbounded_channel();
-        tokio::task::spawn_blocking(move || match self.prepare(request, &results) {
-            // This fails only when the engine has, and then the process is exiting.
-            Ok(job) => drop(self.queue.send(job)),
-            Err(refusal) => drop(results.send(Ok(embed_response::Kind::Refused(refusal)))),
+        tokio::task::spawn_blocking(move || {
+            let _held = thread;
+            match self.prepare(request, &results) {
+                // This fails only when the engine has, and then the process is exiting.
+                Ok(job) => drop(self.queue.send(job)),
+                Err(refusal) => drop(results.send(Ok(embed_response::Kind::Refused(refusal)))),
+            }
         });
         let kinds = stream::poll_fn(move |context| received.poll_recv(context));
         kinds.map(|kind| kind.map(|kind| EmbedResponse { kind: Some(kind) })).boxed()
@@ -137,7 +142,8 @@ impl Intake {
     }
 
     fn encode(&self, text: &str, [before, after]: &[String; 2]) -> Result<Vec<Token>, EmbedRefusal> {
-        let encoded = self.tokenizer.encode(&format!("{before}{text}{after}"), false);
+        let encoded =
+            encode_in_pieces(&format!("{before}{text}{after}"), |piece| self.tokenizer.encode(piece, false));
         encoded
             .map_err(|error| EmbedRefusal { message: error.to_string(), ..refusal(Reason::Unreadable, 0, 0) })
     }
