@@ -1,8 +1,10 @@
 //! Steps and cache operations. All sequences share one pool of cells, so a fork copies no attention cache.
 
+use std::sync::Arc;
+
 use drover_runtime::{
     Batch, Block, Encoded, Engine, EngineError, Limits, LoadRequest, Loaded, LoadedEmbedder, Mask, Pixels,
-    Plan, Probe, SeqId,
+    Plan, Probe, SeqId, Tokenizer,
 };
 
 use crate::context::{Context, Inputs, Part};
@@ -117,6 +119,10 @@ impl Engine for Gguf {
 
     fn probe(architecture: Option<&str>) -> Probe {
         probe::probe(architecture)
+    }
+
+    fn tokenizer(request: &LoadRequest) -> Result<Arc<dyn Tokenizer>> {
+        load::tokenizer(request)
     }
 
     fn plan(request: &LoadRequest) -> Result<Plan> {

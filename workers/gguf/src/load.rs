@@ -4,8 +4,9 @@ use std::ffi::CString;
 use std::pin::Pin;
 use std::sync::{Arc, OnceLock};
 
-use drover_runtime::{Batch, Engine, EngineError, LoadRequest, Loaded, Vision};
+use drover_runtime::{Batch, Engine, EngineError, LoadRequest, Loaded, Tokenizer, Vision};
 use llama_cpp_2::llama_backend::LlamaBackend;
+use llama_cpp_2::model::LlamaModel;
 use llama_cpp_2::model::params::LlamaModelParams;
 use llama_cpp_2::{LlamaBackendDeviceType, list_llama_ggml_backend_devices};
 
@@ -53,6 +54,13 @@ pub fn load(request: &LoadRequest) -> Result<Loaded<Gguf>, EngineError> {
         vision: projector.map(|projector| Arc::new(projector) as Arc<dyn Vision>),
         cache_layout: format!("{} {:?} {is_long}", model.cache_type, request.flash_attention),
     })
+}
+
+pub fn tokenizer(request: &LoadRequest) -> Result<Arc<dyn Tokenizer>, EngineError> {
+    let parameters = LlamaModelParams::default().with_vocab_only(true);
+    let model = LlamaModel::load_from_file(start()?, &request.path, &parameters)
+        .map_err(|_| log::explain("llama.cpp cannot read the vocabulary", EngineError::Invalid))?;
+    Ok(Arc::new(GgufTokenizer::new(Box::leak(Box::new(model)).vocab())))
 }
 
 pub fn text_model(

@@ -1,8 +1,10 @@
+use std::sync::Arc;
+
 use drover_decoder::{Caches, Decoder, Scaler, Tower};
 use drover_folder::{Folder, Kept, Sizes};
 use drover_runtime::{
     Batch, Block, Encoded, Engine, EngineError, LoadRequest, Loaded, Mask, Pixels, Plan, Probe, SeqId,
-    process_overhead,
+    Tokenizer, process_overhead,
 };
 use drover_shared::folder::Quantization;
 use mlx_rs::{Array, Device, Dtype, memory, transforms};
@@ -36,6 +38,10 @@ impl Engine for Mlx {
             problem: None,
             unsupported: architecture.and_then(drover_folder::unsupported),
         }
+    }
+
+    fn tokenizer(request: &LoadRequest) -> std::result::Result<Arc<dyn Tokenizer>, EngineError> {
+        Ok(Folder::open(request)?.tokenizer()?)
     }
 
     fn plan(request: &LoadRequest) -> std::result::Result<Plan, EngineError> {

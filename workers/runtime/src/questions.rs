@@ -1,5 +1,6 @@
 //! What a worker answers without loading a model. Each answer is one line of JSON.
 
+use drover_proto::worker::CountRequest;
 use drover_shared::Plan;
 use prost::Message;
 use serde_json::{Value, json};
@@ -7,6 +8,7 @@ use serde_json::{Value, json};
 use crate::devices;
 use crate::engine::{Engine, EngineError, LoadRequest, Probe};
 use crate::load::draft_request;
+use crate::pieces::encode_in_pieces;
 
 /// `None` if `flag` is no question.
 pub fn answer<E: Engine>(flag: &str, argument: Option<&str>) -> Option<Value> {
@@ -22,6 +24,7 @@ pub fn answer<E: Engine>(flag: &str, argument: Option<&str>) -> Option<Value> {
             json!({ "accelerator": accelerator, "devices": devices, "problem": problem, "unsupported": unsupported })
         }
         "--plan" => json!(plan::<E>().map_err(|error| error.to_string())),
+        "--count-tokens" => json!(count_tokens::<E>().ok()),
         "--self-check" => {
             let outcome = E::self_check();
             let problem = outcome.as_ref().and_then(|it| it.as_ref().err()).map(EngineError::to_string);
@@ -31,13 +34,22 @@ pub fn answer<E: Engine>(flag: &str, argument: Option<&str>) -> Option<Value> {
     })
 }
 
-/// For the `LoadRequest` on standard input.
-fn plan<E: Engine>() -> Result<Plan, EngineError> {
+fn read_input<M: Message + Default>() -> Result<M, EngineError> {
     let mut bytes = Vec::new();
     let read = std::io::copy(&mut std::io::stdin(), &mut bytes).ok();
-    let request = read.and_then(|_| LoadRequest::decode(&bytes[..]).ok());
-    let request =
-        request.ok_or_else(|| EngineError::Invalid("standard input is not a LoadRequest".into()))?;
+    let request = read.and_then(|_| M::decode(&bytes[..]).ok());
+    request
+        .ok_or_else(|| EngineError::Invalid("standard input is not the request that this flag takes".into()))
+}
+
+fn count_tokens<E: Engine>() -> Result<usize, EngineError> {
+    let CountRequest { model, text } = read_input()?;
+    let tokenizer = E::tokenizer(&model.unwrap_or_default())?;
+    Ok(encode_in_pieces(&text, |piece| tokenizer.encode(piece))?.len())
+}
+
+fn plan<E: Engine>() -> Result<Plan, EngineError> {
+    let request: LoadRequest = read_input()?;
     let mut plan = E::plan(&request)?;
     if let Some(draft) = draft_request(&request) {
         let refused =

@@ -1,11 +1,12 @@
 use std::marker::PhantomData;
+use std::sync::Arc;
 
 use drover_cuda::Fused;
 use drover_decoder::Tower;
 use drover_folder::Folder;
 use drover_runtime::{
     Batch, Block, Candidates, Encoded, Engine, EngineError, Limits, LoadRequest, Loaded, LoadedEmbedder,
-    Mask, Pixels, Plan, Probe, SeqId,
+    Mask, Pixels, Plan, Probe, SeqId, Tokenizer,
 };
 
 use crate::plain::{Candle, Plain};
@@ -51,6 +52,10 @@ impl<P: Platform> Engine for SafetensorsOn<P> {
                 .filter(|name| !encoder::runs(name))
                 .and_then(drover_folder::unsupported),
         }
+    }
+
+    fn tokenizer(request: &LoadRequest) -> Result<Arc<dyn Tokenizer>> {
+        Ok(Folder::open(request)?.tokenizer()?)
     }
 
     fn plan(request: &LoadRequest) -> Result<Plan> {

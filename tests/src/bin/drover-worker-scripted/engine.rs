@@ -11,7 +11,8 @@ use std::time::Duration;
 
 use drover_runtime::{
     About, Batch, Block, Candidates, Cuts, Encoded, Engine, EngineError, Forks, Limits, LoadRequest, Loaded,
-    Mask, PieceKind, Pixels, Plan, Probe, SamplingDefaults, SeqId, Token, is_image, process_overhead,
+    Mask, PieceKind, Pixels, Plan, Probe, SamplingDefaults, SeqId, Token, Tokenizer, is_image,
+    process_overhead,
 };
 use memchr::memmem::find;
 use serde_json::{Value, json};
@@ -64,6 +65,10 @@ impl Engine for Scripted {
         Probe::default()
     }
 
+    fn tokenizer(request: &LoadRequest) -> Result<Arc<dyn Tokenizer>, EngineError> {
+        Ok(Arc::new(Greedy::new(&read_script(&request.path)?)))
+    }
+
     fn plan(request: &LoadRequest) -> Result<Plan, EngineError> {
         let mut plan = Plan::opaque(fs::metadata(&request.path).map_or(0, |metadata| metadata.len()));
         plan.on_cpu.scratch = process_overhead(0);
@@ -72,10 +77,7 @@ impl Engine for Scripted {
 
     fn load(request: &LoadRequest) -> Result<Loaded<Self>, EngineError> {
         let LoadRequest { path, context, cache_tokens, parallel, gpus, .. } = request;
-        let invalid =
-            |error: &dyn std::error::Error| EngineError::Invalid(format!("cannot read {path}: {error}"));
-        let source = fs::read(path).map_err(|error| invalid(&error))?;
-        let mut script: Script = serde_json::from_slice(&source).map_err(|error| invalid(&error))?;
+        let mut script = read_script(path)?;
         script.rules.push(Rule { reply: Bytes(b"OK.".to_vec()), ..Rule::default() });
         record(path, &script.record_loads, || {
             let pid = std::process::id();
@@ -378,4 +380,10 @@ fn record(script_path: &str, file: &Option<PathBuf>, line: impl FnOnce() -> Valu
     if let Err(error) = opened.and_then(|mut file| file.write_all(format!("{}\n", line()).as_bytes())) {
         panic!("cannot record to {}: {error}", path.display());
     }
+}
+
+fn read_script(path: &str) -> Result<Script, EngineError> {
+    let invalid =
+        |error: &dyn std::error::Error| EngineError::Invalid(format!("cannot read {path}: {error}"));
+    serde_json::from_slice(&fs::read(path).map_err(|error| invalid(&error))?).map_err(|error| invalid(&error))
 }

@@ -40,6 +40,9 @@ pub trait Engine: Sized {
     /// are not set yet.
     fn plan(request: &LoadRequest) -> Result<Plan, EngineError>;
 
+    /// The model's tokenizer, without its weights.
+    fn tokenizer(request: &LoadRequest) -> Result<Arc<dyn Tokenizer>, EngineError>;
+
     /// Tests this build's own kernels on every GPU that it sees, without a model. `None` if it has none to test.
     fn self_check() -> Option<Result<(), EngineError>> {
         None
