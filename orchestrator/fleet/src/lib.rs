@@ -11,6 +11,7 @@ mod fleet;
 mod generation;
 mod hub;
 mod machine;
+mod memo;
 mod model;
 mod placement;
 mod pool;

@@ -1,6 +1,6 @@
 //! One named model.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
@@ -10,7 +10,9 @@ use parking_lot::Mutex;
 use tokio_util::sync::{CancellationToken, DropGuard};
 
 use super::{Shelf, capabilities, not_downloaded};
-use crate::config::{ModelConfig, Source};
+use crate::config::{KeepAlive, ModelConfig, Source};
+use crate::memo::Memo;
+use crate::schedule::{Claim, Need};
 use crate::spec::{ModelId, Spec, file_error};
 
 pub(crate) struct Entry {
@@ -22,6 +24,7 @@ pub(crate) struct Entry {
     spec: Mutex<Option<(u64, Arc<Spec>)>>,
     /// Held while the spec is read, so that requests that arrive together read it once.
     reading: tokio::sync::Mutex<()>,
+    info: Memo<ModelInfo>,
 }
 
 /// Shared by the entries that the same workers serve.
@@ -82,8 +85,16 @@ impl Entry {
         identity: Arc<Identity>,
         shelf: &Arc<Shelf>,
     ) -> Arc<Self> {
-        let (spec, reading) = Default::default();
-        Arc::new(Self { name, config: Arc::new(config), identity, shelf: Arc::clone(shelf), spec, reading })
+        let (spec, reading, info) = Default::default();
+        Arc::new(Self {
+            name,
+            config: Arc::new(config),
+            identity,
+            shelf: Arc::clone(shelf),
+            spec,
+            reading,
+            info,
+        })
     }
 
     /// Checks the files and the worker, unless that is remembered.
@@ -117,9 +128,16 @@ impl Entry {
         }
     }
 
-    /// Reads the disk.
+    /// Reads the files if they have changed.
     pub(super) fn info(&self, path: Option<PathBuf>) -> ModelInfo {
-        let inspected = path.map(|path| drover_shared::inspect(&path));
+        let Some(path) = path else { return self.read_info(None) };
+        let ModelConfig { chat_template, adapter, .. } = &*self.config;
+        let others: Vec<_> = [chat_template, adapter].into_iter().flat_map(Option::as_deref).collect();
+        self.info.get(&path, &others, || self.read_info(Some(&path)))
+    }
+
+    fn read_info(&self, path: Option<&Path>) -> ModelInfo {
+        let inspected = path.map(drover_shared::inspect);
         let files = inspected.as_ref().and_then(|result| result.as_ref().ok());
         let error = inspected.as_ref().and_then(|result| result.as_ref().err());
         let error = error.filter(|error| self.config.worker.is_none() || error.is_missing());

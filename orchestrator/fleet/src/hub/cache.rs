@@ -17,6 +17,7 @@ use drover_shared::{Format, inspect};
 
 use super::listing::RemoteFile;
 use super::{Error, HubName, choose};
+use crate::memo::Memo;
 
 /// Names in a file's path within its repository.
 pub(super) const MAX_DEPTH: usize = 4;
@@ -26,11 +27,16 @@ pub(super) struct Cache {
     pub root: PathBuf,
     /// Appends to a download. Tests put a disk that fills up in its place.
     pub append: fn(&mut File, &[u8]) -> io::Result<()>,
+    complete: Complete,
 }
+
+/// The format and the path to load, of a model whose files are whole.
+type Complete = Memo<Option<(Format, PathBuf)>>;
 
 impl Cache {
     pub fn new(root: &Path) -> Self {
-        Self { root: std::path::absolute(root).unwrap_or_else(|_| root.to_owned()), append: File::write_all }
+        let root = std::path::absolute(root).unwrap_or_else(|_| root.to_owned());
+        Self { root, append: File::write_all, complete: Memo::default() }
     }
 
     /// The hub ignores case, so another spelling reaches the folder that is there already.
@@ -50,7 +56,8 @@ impl Cache {
 
     fn locate(&self, name: HubName) -> Repo {
         let folder = format!("models--{}", name.repo().replace('/', "--"));
-        Repo { name, locks: self.root.join(".locks").join(&folder), folder: self.root.join(folder) }
+        let locks = self.root.join(".locks").join(&folder);
+        Repo { name, locks, folder: self.root.join(folder), complete: self.complete.clone() }
     }
 
     /// `None` if the file system does not say.
@@ -67,6 +74,7 @@ pub(super) struct Repo {
     pub name: HubName,
     folder: PathBuf,
     locks: PathBuf,
+    complete: Complete,
 }
 
 impl Repo {
@@ -98,12 +106,16 @@ impl Repo {
     fn transformers_folder(&self) -> Option<PathBuf> {
         let mut candidates =
             self.snapshots().into_iter().filter(|folder| folder.join("config.json").exists());
-        candidates.find(|folder| inspect(folder).is_ok_and(|model| model.format != Format::Gguf))
+        candidates.find(|folder| self.inspect(folder).is_some_and(|(format, _)| format != Format::Gguf))
+    }
+
+    fn inspect(&self, path: &Path) -> Option<(Format, PathBuf)> {
+        self.complete.get(path, &[], || inspect(path).ok().map(|model| (model.format, model.path)))
     }
 
     fn complete(&self, files: &Files, variant: &choose::Variant) -> Option<(HubName, PathBuf)> {
-        let model = files.get(&variant.path)?.iter().find_map(|path| inspect(path).ok())?;
-        Some((self.name.with_quant(Some(&variant.tag)), model.path))
+        let (_, path) = files.get(&variant.path)?.iter().find_map(|path| self.inspect(path))?;
+        Some((self.name.with_quant(Some(&variant.tag)), path))
     }
 
     /// A quantization pulled before the repository last changed lies in an older snapshot.

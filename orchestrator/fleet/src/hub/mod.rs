@@ -37,12 +37,12 @@ impl Hub {
         Ok(Self { cache: Cache::new(&settings.cache), client: Client::new(settings)? })
     }
 
-    /// The complete model that `name` means: its full name, and the path to load. Reads its headers.
+    /// The complete model that `name` means: its full name, and the path to load.
     pub fn cached(&self, name: &HubName) -> Option<(HubName, PathBuf)> {
         self.cache.repo(name).find(name.quant())
     }
 
-    /// Every complete model, by name. Reads their headers.
+    /// Every complete model, by name.
     pub fn list(&self) -> Vec<(HubName, PathBuf)> {
         self.cache.repos().iter().flat_map(cache::Repo::models).collect()
     }
