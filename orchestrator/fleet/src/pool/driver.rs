@@ -150,7 +150,8 @@ impl Pool {
             );
         });
         let prompt_cache_memory = self.0.state.lock().prompt_cache_share();
-        Worker::load(started, spec, placement, &self.settings(), prompt_cache_memory).await
+        let pool = self.clone();
+        Worker::load(started, spec, placement, move || pool.settings(), prompt_cache_memory).await
     }
 }
 

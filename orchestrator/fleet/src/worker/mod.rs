@@ -63,17 +63,15 @@ impl Worker {
         (process, socket): (Process, UnixStream),
         spec: &Spec,
         placement: &Placement,
-        settings: &FleetSettings,
+        current_settings: impl Fn() -> FleetSettings + Send + Sync + 'static,
         prompt_cache_memory: u64,
     ) -> Result<Self, LoadFailure> {
+        let settings = current_settings();
         let loading = async {
             let mut client = connect(socket).await.map_err(|error| Status::unavailable(error.to_string()))?;
-            tokio::spawn(watchdog::watch(
-                spec.name.clone(),
-                process.clone(),
-                client.clone(),
-                settings.stall_timeout,
-            ));
+            tokio::spawn(watchdog::watch(spec.name.clone(), process.clone(), client.clone(), move || {
+                current_settings().stall_timeout
+            }));
             let request = LoadRequest {
                 prompt_cache_memory,
                 prompt_cache_disk: settings.prompt_cache_disk,

@@ -15,11 +15,13 @@ const POLLS_PER_LIMIT: u32 = 4;
 
 /// Kills the process when it stops answering, or when its engine stops making progress. It also logs a disk
 /// that has failed, since only this asks an idle worker.
-pub(super) async fn watch(model: String, process: Process, mut client: Client, limit: Duration) {
-    let interval = limit / POLLS_PER_LIMIT;
+pub(super) async fn watch(model: String, process: Process, mut client: Client, limit: impl Fn() -> Duration) {
     let (mut stall, mut has_warned) = (Stall::default(), false);
     let verdict = async {
         loop {
+            // A reload may have changed it.
+            let limit = limit();
+            let interval = limit / POLLS_PER_LIMIT;
             tokio::time::sleep(interval).await;
             let status = match answer(client.status(StatusRequest {}), interval).await {
                 None => return format!("stopped answering for {}", humantime::format_duration(limit)),
