@@ -63,7 +63,7 @@ endif
 export MODEL ?= $(STARTER)/tools-q8_0.gguf
 export PROMPT ?= What is 812 * 77? Tell me your plan first.
 
-.PHONY: bench bench-gpu build build-gguf dist eval test test-faults test-templates test-gpu gpu-peer gpu-suite lint run starter
+.PHONY: bench bench-gpu build build-gguf dist eval fuzz test test-faults test-templates test-gpu gpu-peer gpu-suite lint run starter
 .NOTPARALLEL:
 
 build:
@@ -101,6 +101,12 @@ test: build starter lint
 # Shows that the emulator's tests can fail. It takes about five minutes.
 test-faults: build
 	python3 -B tests/planted_faults.py $(CARGO_FLAGS)
+
+# Ten minutes for each parser. FUZZ=--help lists the options.
+fuzz:
+	@$(SETUP) build
+	command -v cargo-fuzz >/dev/null || cargo install --locked cargo-fuzz
+	python3 -B fuzz/run.py --folder "$(TARGET)/fuzz" $(FUZZ)
 
 # Runs the templates that the current llama.cpp carries, and prints each one's tool format.
 test-templates: export DROVER_TEST_PYTHON = $(TARGET)/venv/bin/python

@@ -2,7 +2,9 @@
 
 use std::sync::Arc;
 
-use drover_chat::{Caller, Error, ErrorKind, Event, Request};
+use drover_chat::{
+    Caller, EmbedRequest, Embeddings, Error, ErrorKind, Event, Ranking, Request, RerankRequest,
+};
 use futures::stream::BoxStream;
 
 use crate::approvals::Approvals;
@@ -77,6 +79,17 @@ impl Agent {
         plan.model.count_tokens(plan.turn(plan.request.messages.clone())).await
     }
 
+    pub async fn embed(&self, request: EmbedRequest) -> Result<Embeddings, Error> {
+        request.validate()?;
+        let model = self.find_model(&request.model, Some(request.model_hint())).await?;
+        Ok(Embeddings { vectors: model.embed(&request).await?, model: model.name().into() })
+    }
+
+    pub async fn rerank(&self, request: RerankRequest) -> Result<Ranking, Error> {
+        let top_n = request.top_n;
+        Ok(Ranking::new(self.embed(request.into_embed_request()?).await?, top_n))
+    }
+
     pub async fn list_tools(&self, caller: &Caller) -> Result<Offer, Error> {
         self.0.tools.offer(&Scope { caller: caller.clone(), ..Scope::default() }).await
     }
@@ -96,7 +109,7 @@ impl Agent {
 
     async fn plan(&self, mut request: Request) -> Result<Plan, Error> {
         request.validate()?;
-        let model = self.find_model(&request.model).await?;
+        let model = self.find_model(&request.model, None).await?;
         request.options = request.options.or(model.defaults());
         let mut tools = EnabledTools::gather(&request, model.as_ref(), self.0.tools.as_ref()).await?;
         tools.instruct(&mut request.messages);
@@ -106,14 +119,14 @@ impl Agent {
         Ok(Plan { request, model, tools })
     }
 
-    /// An empty name means the default.
-    pub async fn find_model(&self, name: &str) -> Result<Arc<dyn Model>, Error> {
+    /// An empty name means the default. Without a `hint`, an error lists the models.
+    pub async fn find_model(&self, name: &str, hint: Option<&str>) -> Result<Arc<dyn Model>, Error> {
         let origin = if name.is_empty() { ", which is the config's `default_model`" } else { "" };
         let name = match (name, &self.0.default_model) {
             ("", Some(default)) => default,
             ("", None) => {
                 let message = "the request names no `model`, and the config has no `default_model`";
-                return Err(Error::invalid("model", message).hint(self.known_models().await));
+                return Err(Error::invalid("model", message).hint(self.known_models(hint).await));
             }
             _ => name,
         };
@@ -123,10 +136,13 @@ impl Agent {
             }
         }
         let error = Error::new(ErrorKind::NotFound, format!("there is no model named {name:?}{origin}"));
-        Err(Error { field: Some("model".into()), ..error }.hint(self.known_models().await))
+        Err(Error { field: Some("model".into()), ..error }.hint(self.known_models(hint).await))
     }
 
-    async fn known_models(&self) -> String {
+    async fn known_models(&self, hint: Option<&str>) -> String {
+        if let Some(hint) = hint {
+            return hint.into();
+        }
         let cards = self.list_models().await;
         if cards.is_empty() {
             return "download a model with `drover pull`, or add one to the config".into();

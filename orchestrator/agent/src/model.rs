@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use drover_chat::{
-    Caller, Error, FinishReason, Message, Opaque, Options, Parsed, ResponseFormat, TokenLogprobs, ToolCall,
-    ToolChoice, ToolSpec, Usage,
+    Caller, EmbedRequest, Embedding, Error, FinishReason, Message, Opaque, Options, Parsed, ResponseFormat,
+    TokenLogprobs, ToolCall, ToolChoice, ToolSpec, Usage,
 };
 use futures::stream::BoxStream;
 
@@ -27,6 +27,13 @@ pub trait Model: Send + Sync {
     fn turn(&self, turn: Turn) -> DeltaStream;
 
     async fn count_tokens(&self, turn: Turn) -> Result<u32, Error>;
+
+    /// A vector for each input, in order. Dropping the future stops the work.
+    async fn embed(&self, request: &EmbedRequest) -> Result<Vec<Embedding>, Error> {
+        let message =
+            format!("{:?} is a provider's model, and only local models {}", self.name(), request.verb());
+        Err(Error::invalid("model", message).hint(request.model_hint()))
+    }
 }
 
 /// Somewhere that models are found by name.

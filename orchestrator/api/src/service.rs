@@ -5,8 +5,8 @@ use std::sync::Arc;
 use axum::middleware::Next;
 use axum::response::Response;
 use drover_agent::Agent;
-use drover_chat::{Error, Request};
-use drover_fleet::{EmbedRequest, Embeddings, Fleet, Ranking, RerankRequest};
+use drover_chat::{EmbedRequest, Embeddings, Error, Ranking, Request, RerankRequest};
+use drover_fleet::Fleet;
 use futures::{StreamExt, TryFutureExt};
 use parking_lot::RwLock;
 
@@ -92,11 +92,11 @@ impl Service {
     }
 
     pub(crate) async fn embed(&self, request: EmbedRequest) -> Result<Embeddings, Error> {
-        self.observe().call("embedded", self.fleet().embed(request), |it| (&it.model, it.tokens())).await
+        self.observe().call("embedded", self.agent().embed(request), |it| (&it.model, it.tokens())).await
     }
 
     pub(crate) async fn rerank(&self, request: RerankRequest) -> Result<Ranking, Error> {
-        self.observe().call("reranked", self.fleet().rerank(request), |it| (&it.model, it.tokens)).await
+        self.observe().call("reranked", self.agent().rerank(request), |it| (&it.model, it.tokens)).await
     }
 
     fn observe(&self) -> Observation {

@@ -8,6 +8,7 @@
 #![forbid(unsafe_code)]
 
 mod conversation;
+mod embedding;
 mod error;
 mod event;
 mod format;
@@ -26,6 +27,7 @@ mod template;
 pub mod units;
 
 pub use conversation::{Conversation, Detail};
+pub use embedding::{EmbedInput, EmbedRequest, Embedding, Embeddings, Ranked, Ranking, RerankRequest};
 pub use error::{Error, ErrorKind};
 pub use event::{Event, Finish, FinishReason, Logprob, TokenLogprobs, Usage};
 pub use format::ToolFormat;

@@ -6,18 +6,16 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use drover_agent::{Model, ModelCard, ModelSource};
-use drover_chat::Error;
+use drover_chat::{Caller, Error};
 use futures::stream::BoxStream;
 
 use crate::catalog::{Catalog, ModelInfo};
 use crate::config::{FleetSettings, KeepAlive, ModelConfig};
-use crate::generation::embedding::{self, EmbedRequest, Embeddings};
-use crate::generation::reranking::{self, Ranking, RerankRequest};
 use crate::hub::{Hub, Settings};
 use crate::model::LocalModel;
-use crate::pool::{Pool, Usage, Want, WorkerInfo};
+use crate::pool::{Pool, Usage, WorkerInfo};
 use crate::pull::{self, PullOptions, PullProgress};
-use crate::schedule::Need;
+use crate::schedule::{Claim, Need};
 
 pub struct FleetConfig {
     pub models: BTreeMap<String, ModelConfig>,
@@ -53,7 +51,7 @@ impl Fleet {
         Ok(Self { default_model: config.default_model.map(name), catalog, pool: self.pool.clone() })
     }
 
-    /// For this fleet and those that share its workers. A loaded worker keeps its `keep_alive` and `stall_timeout`.
+    /// For this fleet and those that share its workers.
     pub fn apply(&self, settings: FleetSettings) {
         self.pool.apply(settings);
     }
@@ -90,22 +88,6 @@ impl Fleet {
         self.pool.usage().await
     }
 
-    /// A vector for each input. Dropping the future stops the work.
-    pub async fn embed(&self, mut request: EmbedRequest) -> Result<Embeddings, Error> {
-        if request.model.is_empty() {
-            request.model = self.default_model.clone().unwrap_or_default();
-        }
-        embedding::embed(&self.catalog, &self.pool, request).await
-    }
-
-    /// The documents in order of relevance. Dropping the future stops the work.
-    pub async fn rerank(&self, mut request: RerankRequest) -> Result<Ranking, Error> {
-        if request.model.is_empty() {
-            request.model = self.default_model.clone().unwrap_or_default();
-        }
-        reranking::rerank(&self.catalog, &self.pool, request).await
-    }
-
     /// Downloads what is missing. Dropping the stream stops it, and keeps what has arrived.
     pub fn pull(
         &self,
@@ -122,8 +104,9 @@ impl Fleet {
             return Ok(model.to_owned());
         }
         let entry = self.catalog.find_or_adopt(model).await?;
-        let keep_alive = stay.then_some(KeepAlive::Forever);
-        self.pool.lease(&entry, Want { keep_alive, ..Want::new(Need::Loaded) }).await?;
+        let claim = entry.claim(Need::Loaded, &Caller::default()).await?;
+        let keep_alive = claim.keep_alive.or(stay.then_some(KeepAlive::Forever));
+        self.pool.lease(&entry, Claim { keep_alive, ..claim }).await?;
         Ok(entry.name.clone())
     }
 

@@ -28,8 +28,6 @@ use drover_chat::{Error, ErrorKind};
 pub use catalog::ModelInfo;
 pub use config::{FleetSettings, KeepAlive, ModelConfig, Source};
 pub use fleet::{Fleet, FleetConfig};
-pub use generation::embedding::{EmbedInput, EmbedRequest, Embedding, Embeddings};
-pub use generation::reranking::{Ranked, Ranking, RerankRequest};
 pub use pool::{ModelUsage, Totals, Usage, WorkerInfo};
 pub use pull::{PullOptions, PullProgress};
 pub use survey::{Survey, survey};

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use drover_agent::{DeltaStream, Model, Turn};
-use drover_chat::{Error, Options};
+use drover_chat::{EmbedRequest, Embedding, Error, Options};
 use futures::StreamExt;
 use tokio::sync::mpsc;
 use tokio_util::task::AbortOnDropHandle;
@@ -40,6 +40,10 @@ impl Model for LocalModel {
             }
         }
         .boxed()
+    }
+
+    async fn embed(&self, request: &EmbedRequest) -> Result<Vec<Embedding>, Error> {
+        generation::embedding::embed(&self.pool, &self.entry, request).await
     }
 
     async fn count_tokens(&self, turn: Turn) -> Result<u32, Error> {

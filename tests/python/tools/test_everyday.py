@@ -37,12 +37,18 @@ def test_node_reads_its_own_memory_use_and_no_other(bench):
     bench.start(tools={"read": [Path(shutil.which("node")).resolve().parent]})
     # Not the command's first process, whose id could be known in advance.
     assert bench.shell("node -p 'process.memoryUsage().rss > 1e6' | cat") == "true\n"
-    result, failed = bench.call("python", {"code": f"open('/proc/self/../{bench.process.pid}/status').read()"})
+    result, failed = bench.call(
+        "python", {"code": f"open('/proc/self/../{bench.process.pid}/status').read()"}
+    )
     assert failed and "PermissionError" in result
 
 
 def test_git_commits_under_the_accounts_name_and_sees_no_more_of_its_config(bench):
-    for key, value in [("user.name", 'Test \\ "Account" #1'), ("user.email", "a@example.org"), ("a.key", "b")]:
+    for key, value in [
+        ("user.name", 'Test \\ "Account" #1'),
+        ("user.email", "a@example.org"),
+        ("a.key", "b"),
+    ]:
         subprocess.run(["git", "config", "--file", bench.top / ".gitconfig", key, value], check=True)
     bench.start()
     assert bench.shell(COMMIT.format("")) == 'Test \\ "Account" #1 <a@example.org>\n'

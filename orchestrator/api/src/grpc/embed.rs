@@ -1,7 +1,6 @@
 //! The messages of `Embed` and `Rerank`.
 
-use drover_chat::Error;
-use drover_fleet::{EmbedInput, EmbedRequest, Embedding, Embeddings, Ranked, Ranking, RerankRequest};
+use drover_chat::{EmbedInput, EmbedRequest, Embedding, Embeddings, Error, Ranked, Ranking, RerankRequest};
 use drover_proto::v1;
 
 pub(super) fn read(request: v1::EmbedRequest) -> Result<EmbedRequest, Error> {
@@ -12,7 +11,7 @@ pub(super) fn read(request: v1::EmbedRequest) -> Result<EmbedRequest, Error> {
     }
     let ids = input_tokens.into_iter().map(|tokens| EmbedInput::Tokens(tokens.ids));
     let inputs = input.into_iter().map(EmbedInput::Text).chain(ids).collect();
-    Ok(EmbedRequest { model, inputs, dimensions, truncate })
+    Ok(EmbedRequest { model, inputs, dimensions, truncate, ..EmbedRequest::default() })
 }
 
 pub(super) fn write(embeddings: Embeddings) -> v1::EmbedResponse {
@@ -26,7 +25,7 @@ pub(super) fn write(embeddings: Embeddings) -> v1::EmbedResponse {
 
 pub(super) fn read_rerank(request: v1::RerankRequest) -> RerankRequest {
     let v1::RerankRequest { model, query, documents, top_n, truncate } = request;
-    RerankRequest { model, query, documents, top_n, truncate }
+    RerankRequest { model, query, documents, top_n, truncate, ..RerankRequest::default() }
 }
 
 pub(super) fn write_ranking(Ranking { model, results, tokens }: Ranking) -> v1::RerankResponse {

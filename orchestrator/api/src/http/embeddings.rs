@@ -4,8 +4,7 @@ use axum::extract::State;
 use axum::http::header;
 use axum::response::{IntoResponse, Response};
 use base64::prelude::{BASE64_STANDARD, Engine};
-use drover_chat::Error;
-use drover_fleet::{EmbedInput, EmbedRequest, Embeddings};
+use drover_chat::{EmbedInput, EmbedRequest, Embeddings, Error};
 use serde::Serialize;
 use serde_json::{Value, json};
 
@@ -40,6 +39,7 @@ fn read(body: &Object) -> Result<(EmbedRequest, bool), Error> {
         inputs,
         dimensions: body.optional("dimensions")?,
         truncate: body.or_default("truncate")?,
+        ..EmbedRequest::default()
     };
     Ok((request, as_base64))
 }

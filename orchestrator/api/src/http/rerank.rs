@@ -2,8 +2,7 @@
 
 use axum::Json;
 use axum::extract::State;
-use drover_chat::Error;
-use drover_fleet::{Ranked, RerankRequest};
+use drover_chat::{Error, Ranked, RerankRequest};
 use serde_json::{Value, json};
 
 use super::body::JsonBody;
@@ -44,6 +43,7 @@ fn read(body: &Object) -> Result<(RerankRequest, bool), Error> {
         documents: documents.into_iter().map(|Document(text)| text).collect(),
         top_n: body.optional("top_n")?,
         truncate: body.or_default("truncate")?,
+        ..RerankRequest::default()
     };
     Ok((request, body.or_default("return_documents")?))
 }

@@ -111,7 +111,7 @@ impl Findings {
         let orchestrator = Orchestrator::start(config, policy)?;
         let service = &orchestrator.service;
         let default = match service.fleet().default_model() {
-            Some(_) => service.agent().find_model("").await.err(),
+            Some(_) => service.agent().find_model("", None).await.err(),
             None => None,
         };
         let (models, offer) =

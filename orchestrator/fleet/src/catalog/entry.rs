@@ -4,11 +4,12 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use drover_chat::Error;
+use drover_chat::{Caller, Error};
 use drover_shared::Format;
 use parking_lot::Mutex;
 use tokio_util::sync::{CancellationToken, DropGuard};
 
+use super::long_inputs::LongInputs;
 use super::{Shelf, capabilities, not_downloaded};
 use crate::config::{KeepAlive, ModelConfig, Source};
 use crate::memo::Memo;
@@ -32,6 +33,7 @@ pub(crate) struct Identity {
     pub id: ModelId,
     /// Fires once no catalog has such an entry, and no response uses one.
     pub gone: CancellationToken,
+    pub long_inputs: LongInputs,
     epoch: AtomicU64,
     _guard: DropGuard,
 }
@@ -63,8 +65,8 @@ impl Entry {
     pub fn new(name: String, config: ModelConfig, shelf: &Arc<Shelf>) -> Arc<Self> {
         static LAST_ID: AtomicU64 = AtomicU64::new(0);
         let (id, gone) = (LAST_ID.fetch_add(1, Ordering::Relaxed), CancellationToken::new());
-        let identity =
-            Arc::new(Identity { id, epoch: AtomicU64::new(0), _guard: gone.clone().drop_guard(), gone });
+        let (long_inputs, epoch) = Default::default();
+        let identity = Arc::new(Identity { id, long_inputs, epoch, _guard: gone.clone().drop_guard(), gone });
         Self::with_identity(name, config, identity, shelf)
     }
 
@@ -108,6 +110,12 @@ impl Entry {
         let paths = crate::blocking(move || Ok((entry.path()?, entry.draft_path()?))).await.flatten()?;
         let spec = Spec::read(self.identity.id, &self.name, &self.config, paths, &self.shelf.workers).await?;
         Ok(Arc::clone(&self.spec.lock().insert((epoch, Arc::new(spec))).1))
+    }
+
+    pub async fn claim(self: &Arc<Self>, need: Need, caller: &Caller) -> Result<Claim, Error> {
+        let keep_alive = self.config.keep_alive.or(self.config.preload.then_some(KeepAlive::Forever));
+        let (spec, caller) = (self.spec().await?, caller.clone());
+        Ok(Claim { spec, need, keep_alive, caller, prefixes: Vec::new(), resumed: false })
     }
 
     /// Reads the disk.

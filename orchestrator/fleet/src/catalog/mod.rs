@@ -2,6 +2,7 @@
 
 mod capabilities;
 mod entry;
+pub(crate) mod long_inputs;
 
 use std::collections::{BTreeMap, HashMap};
 use std::path::{Path, PathBuf};
@@ -128,7 +129,7 @@ impl Catalog {
         self.resolve(name).await?.map_or_else(by_source, Some).ok_or_else(|| self.unknown(name))
     }
 
-    /// Reads the header of every model.
+    /// Reads the disk.
     pub fn list(&self) -> Vec<ModelInfo> {
         let downloaded =
             self.shelf.hub.list().into_iter().map(|(name, path)| self.downloaded(name).info(Some(path)));

@@ -1,10 +1,10 @@
 //! One turn on a local model: lease, render, generate, parse, and go on after a worker's death.
 
+mod early_overflow;
 pub(crate) mod embedding;
 mod images;
 mod reasoning;
 mod request;
-pub(crate) mod reranking;
 mod tries;
 
 use std::sync::Arc;
@@ -13,12 +13,14 @@ use drover_agent::{Delta, Turn};
 use drover_chat::{Error, ErrorKind, FinishReason, Logprob, Parsed, TokenLogprobs, Usage};
 use drover_proto::worker::generate_response::Kind;
 use drover_proto::worker::{self as wire, finished};
+use tokio::sync::OwnedSemaphorePermit;
 use tokio::sync::mpsc::UnboundedSender;
 use tonic::Status;
 
 use crate::catalog::Entry;
-use crate::pool::{Lease, Pool, Want};
-use crate::schedule::Need;
+use crate::catalog::long_inputs::{LONG_COUNT_BYTES, LONG_TURN_BYTES};
+use crate::pool::{Lease, Pool};
+use crate::schedule::{Claim, Need};
 use reasoning::ReasoningCount;
 use request::Job;
 use tries::Tries;
@@ -30,15 +32,26 @@ pub(crate) struct LocalTurn {
     deltas: UnboundedSender<Result<Delta, Error>>,
     tries: Tries,
     started: bool,
+    /// Held until a worker has accepted a long prompt.
+    room: Option<OwnedSemaphorePermit>,
     calls: u32,
     usage: Usage,
     reasoning: ReasoningCount,
 }
 
 /// Why a try on one worker did not reach the end of the turn.
-enum Interruption {
-    Refused(Error),
+enum Interruption<R = wire::Refused> {
+    Refused(R),
     Failed(Status),
+}
+
+impl Interruption {
+    fn blames_grammar(&self) -> bool {
+        match self {
+            Self::Refused(refused) => refused.kind() == wire::refused::Kind::Grammar,
+            Self::Failed(status) => status.message().starts_with(drover_proto::GRAMMAR_FAILURE),
+        }
+    }
 }
 
 impl LocalTurn {
@@ -49,7 +62,18 @@ impl LocalTurn {
         deltas: UnboundedSender<Result<Delta, Error>>,
     ) -> Self {
         let (tries, usage, reasoning) = Default::default();
-        Self { pool, entry, turn: Arc::new(turn), deltas, tries, started: false, calls: 0, usage, reasoning }
+        Self {
+            pool,
+            entry,
+            turn: Arc::new(turn),
+            deltas,
+            tries,
+            started: false,
+            room: None,
+            calls: 0,
+            usage,
+            reasoning,
+        }
     }
 
     pub async fn run(mut self) {
@@ -59,25 +83,36 @@ impl LocalTurn {
 
     async fn generate(&mut self) -> Result<FinishReason, Error> {
         embedding::require_text_model(&self.entry).await?;
+        let long_inputs = &self.entry.identity.long_inputs;
+        self.room = long_inputs.make_room(request::text_bytes(&self.turn), LONG_TURN_BYTES).await;
         let prefixes =
             if self.entry.config.replicas() > 1 { request::prefixes(&self.turn) } else { Vec::new() };
-        let want = |need, resumed| Want { prefixes: prefixes.clone(), resumed, ..Want::new(need) };
-        let mut lease = self.pool.lease(&self.entry, want(Need::Turn, false)).await?;
+        let claim = Claim { prefixes, ..self.entry.claim(Need::Turn, &self.turn.caller).await? };
+        let mut lease = tokio::select! {
+            biased;
+            lease = self.pool.lease(&self.entry, claim.clone()) => lease?,
+            Some(error) = early_overflow::find(&self.pool, &claim.spec, &self.turn) => return Err(error),
+        };
         let mut job = Job::prepare(&lease.worker, &self.turn, &self.entry.name).await?;
         loop {
-            let status = match self.attempt(&lease, &mut job).await {
+            let interruption = match self.attempt(&lease, &mut job).await {
                 Ok(reason) => return Ok(reason),
-                Err(Interruption::Refused(error)) => return Err(error),
-                Err(Interruption::Failed(status)) => status,
+                Err(interruption) => interruption,
             };
-            let blames_grammar = status.message().starts_with(drover_proto::GRAMMAR_FAILURE);
-            if blames_grammar && job.loosen(&lease.worker, &self.turn, &self.entry.name).await {
+            if interruption.blames_grammar() && job.loosen(&lease.worker, &self.turn, &self.entry.name).await
+            {
                 continue;
             }
+            let status = match interruption {
+                Interruption::Refused(refused) => return Err(request::refusal(refused, &self.turn)),
+                Interruption::Failed(status) => status,
+            };
             let died = Arc::clone(&lease.worker);
             let reason = self.tries.after_failure(lease, &self.entry.name, &status).await?;
             tracing::info!(model = self.entry.name, "resuming, because {reason}");
-            lease = self.pool.lease(&self.entry, want(self.tries.need(), true)).await?;
+            let (spec, need) = (self.entry.spec().await?, self.tries.need());
+            lease =
+                self.pool.lease(&self.entry, Claim { spec, need, resumed: true, ..claim.clone() }).await?;
             tries::require_same_weights(&died, &lease.worker, &self.entry.name)?;
             if self.started {
                 self.send(Delta::WorkerRestarted { reason });
@@ -91,15 +126,9 @@ impl LocalTurn {
             client.generate(job.request.clone()).await.map_err(Interruption::Failed)?.into_inner();
         while let Some(response) = stream.message().await.map_err(Interruption::Failed)? {
             match response.kind {
-                Some(Kind::Refused(refused)) => {
-                    let blames_grammar = refused.kind() == wire::refused::Kind::Grammar;
-                    if blames_grammar && job.loosen(&lease.worker, &self.turn, &self.entry.name).await {
-                        return Box::pin(self.attempt(lease, job)).await;
-                    }
-                    return Err(Interruption::Refused(request::refusal(refused, &self.turn)));
-                }
+                Some(Kind::Refused(refused)) => return Err(Interruption::Refused(refused)),
                 Some(Kind::Accepted(wire::Accepted { prompt_tokens })) if !self.started => {
-                    self.started = true;
+                    (self.started, self.room) = (true, None);
                     self.usage.prompt_tokens = prompt_tokens;
                     self.send(Delta::Started {
                         prompt_tokens,
@@ -176,10 +205,12 @@ impl LocalTurn {
 
 pub(crate) async fn count_tokens(pool: &Pool, entry: &Arc<Entry>, turn: Turn) -> Result<u32, Error> {
     embedding::require_text_model(entry).await?;
+    let _room = entry.identity.long_inputs.make_room(request::text_bytes(&turn), LONG_COUNT_BYTES).await;
     let (turn, mut tries) = (Arc::new(turn), Tries::default());
     let mut resumed = false;
     loop {
-        let lease = pool.lease(entry, Want { resumed, ..Want::new(Need::Tokenizer) }).await?;
+        let lease =
+            pool.lease(entry, Claim { resumed, ..entry.claim(Need::Tokenizer, &turn.caller).await? }).await?;
         let prompt =
             Job::prepare(&lease.worker, &turn, &entry.name).await?.request.prompt.unwrap_or_default();
         match lease.worker.client.clone().tokenize(prompt).await {

@@ -4,7 +4,7 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 use std::sync::Arc;
 
 use drover_agent::Turn;
-use drover_chat::{Conversation, Detail, Error, ErrorKind, Message, Parser};
+use drover_chat::{Arguments, Conversation, Detail, Error, ErrorKind, Message, Parser};
 use drover_proto::worker::{self as wire, ByteRange, GenerateRequest, Prompt, Refused, refused};
 
 use super::images;
@@ -142,4 +142,17 @@ pub(super) fn prefixes<'t>(turn: &'t Turn) -> Vec<u64> {
         hasher.finish()
     };
     texts.map(extend).collect()
+}
+
+/// About the size of the prompt.
+pub(super) fn text_bytes(turn: &Turn) -> usize {
+    let json = |object: &Arguments| serde_json::to_string(object).map_or(0, |text| text.len());
+    let message = |it: &Message| {
+        it.content.len()
+            + it.reasoning.len()
+            + it.tool_calls.iter().map(|call| json(&call.arguments)).sum::<usize>()
+    };
+    let tools =
+        turn.tools.iter().map(|tool| tool.description.len() + tool.parameters.as_object().map_or(0, json));
+    turn.messages.iter().map(message).chain(tools).chain(turn.raw_prompt.iter().map(String::len)).sum()
 }

@@ -42,6 +42,11 @@ impl Pool {
                     }
                 }
                 Action::Refuse { ticket, error } => state.refuse(ticket, error),
+                Action::Displace { ticket, error } => {
+                    if let Some(waiter) = state.waiters.remove(&ticket) {
+                        let _ = waiter.reply.send(Err(error));
+                    }
+                }
                 Action::Start { slot, ticket } => {
                     let identity = state.waiters.get(&ticket).map(|waiter| &waiter.entry.identity);
                     let unwanted = identity.map(|identity| identity.gone.clone()).unwrap_or_default();

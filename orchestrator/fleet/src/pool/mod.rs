@@ -15,9 +15,10 @@ use tokio::sync::{Notify, oneshot, watch};
 use tokio::time::Instant;
 
 use crate::catalog::{Entry, Identity};
-use crate::config::{FleetSettings, KeepAlive};
+use crate::config::FleetSettings;
 use crate::machine::WorkerDevice;
-use crate::schedule::{Claim, Need, Schedule, SlotId, TicketId};
+use crate::schedule::{Claim, Phase, Schedule, SlotId, TicketId};
+use crate::spec::Spec;
 use crate::worker::{Death, Process, Worker};
 pub use report::WorkerInfo;
 pub use usage::{ModelUsage, Totals, Usage};
@@ -70,23 +71,15 @@ struct Running {
     accepted_tokens: u64,
 }
 
-pub(crate) struct Want {
-    pub need: Need,
-    /// Used when the model has no `keep_alive` of its own.
-    pub keep_alive: Option<KeepAlive>,
-    pub prefixes: Vec<u64>,
-    pub resumed: bool,
-}
-
 /// While this is held, the worker is not evicted.
 pub(crate) struct Lease {
     pub worker: Arc<Worker>,
     slot: SlotId,
-    ticket: Ticket,
+    release: Release,
 }
 
 /// Dropping it ends the wait or the lease.
-struct Ticket {
+struct Release {
     pool: Pool,
     id: TicketId,
 }
@@ -99,7 +92,10 @@ impl Pool {
     }
 
     pub fn apply(&self, settings: FleetSettings) {
-        self.change(|state| state.settings = settings);
+        self.change(|state| {
+            state.schedule.keep_alive = Some(settings.keep_alive);
+            state.settings = settings;
+        });
     }
 
     pub fn settings(&self) -> FleetSettings {
@@ -107,21 +103,7 @@ impl Pool {
     }
 
     /// Waits for a worker of the model, and starts one if need be.
-    pub async fn lease(&self, entry: &Arc<Entry>, want: Want) -> Result<Lease, Error> {
-        let settings = self.settings();
-        let preloaded = entry.config.preload.then_some(KeepAlive::Forever);
-        let claim = Claim {
-            spec: entry.spec().await?,
-            need: want.need,
-            keep_alive: entry
-                .config
-                .keep_alive
-                .or(want.keep_alive)
-                .or(preloaded)
-                .unwrap_or(settings.keep_alive),
-            prefixes: want.prefixes,
-            resumed: want.resumed,
-        };
+    pub async fn lease(&self, entry: &Arc<Entry>, claim: Claim) -> Result<Lease, Error> {
         let (reply, granted) = oneshot::channel();
         let id = self.change(|state| {
             if state.stopping {
@@ -130,13 +112,22 @@ impl Pool {
             if !claim.spec.devices.is_empty() {
                 state.devices.clone_from(&claim.spec.devices);
             }
-            let id = state.schedule.enqueue(claim, settings.max_queue)?;
+            let id = state.schedule.enqueue(claim, state.settings.max_queue)?;
             state.waiters.insert(id, Waiter { entry: Arc::clone(entry), reply });
             Ok(id)
         })?;
-        let ticket = Ticket { pool: self.clone(), id };
+        let release = Release { pool: self.clone(), id };
         let (slot, worker) = granted.await.map_err(|_| Error::stopping())??;
-        Ok(Lease { worker, slot, ticket })
+        Ok(Lease { worker, slot, release })
+    }
+
+    /// The most context that a waiting turn can get. `None` once a worker is ready, or if nobody can tell.
+    pub fn context_to_come(&self, spec: &Spec) -> Option<u32> {
+        let state = self.0.state.lock();
+        let own = || state.schedule.slots.iter().filter(|slot| slot.spec.id == spec.id);
+        let placed = own().map(|slot| slot.placement.size.context).max();
+        let context = placed.or(spec.config.context).unwrap_or(spec.trained_context);
+        (context > 0 && own().all(|slot| slot.phase == Phase::Loading)).then_some(context)
     }
 
     pub async fn unload(&self, model: &str) -> usize {
@@ -191,30 +182,24 @@ impl Pool {
     }
 }
 
-impl Want {
-    pub fn new(need: Need) -> Self {
-        Self { need, keep_alive: None, prefixes: Vec::new(), resumed: false }
-    }
-}
-
 impl Lease {
     /// The worker has produced tokens for this lease. With `share`, others may join one that was alone.
     pub fn made_progress(&self, share: bool) {
-        self.ticket.pool.change(|state| {
+        self.release.pool.change(|state| {
             state.schedule.made_progress(self.slot);
             if share {
-                state.schedule.share(self.ticket.id);
+                state.schedule.share(self.release.id);
             }
         });
     }
 
     /// Says that the process has ended, so that the holder's next lease cannot be on the same worker.
     pub async fn worker_died(self, death: &Death) {
-        self.ticket.pool.exited(self.slot, death).await;
+        self.release.pool.exited(self.slot, death).await;
     }
 }
 
-impl Drop for Ticket {
+impl Drop for Release {
     fn drop(&mut self) {
         self.pool.change(|state| {
             state.waiters.remove(&self.id);

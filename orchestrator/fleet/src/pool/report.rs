@@ -52,7 +52,7 @@ impl Pool {
                     .map_or(slot.placement.size.cache_tokens, |handshake| handshake.cache_tokens),
                 active: slot.turns() as u32,
                 parallel: handshake.map_or(slot.placement.size.parallel, |handshake| handshake.parallel),
-                expires_in: slot.expires().map(|at| at - now),
+                expires_in: slot.expires(state.schedule.keep_alive).map(|at| at - now),
                 warnings: [
                     slot.placement.warnings.clone(),
                     worker.map(|w| w.warnings()).unwrap_or_default(),

@@ -5,6 +5,7 @@
 //! took to load, so two models that cannot fit together do not swap on every turn.
 
 mod loading;
+mod queue;
 mod slot;
 #[cfg(test)]
 mod tests;
@@ -12,7 +13,7 @@ mod tests;
 use std::collections::{HashMap, HashSet, VecDeque};
 use std::sync::Arc;
 
-use drover_chat::{Error, ErrorKind};
+use drover_chat::{Caller, Error};
 use tokio::time::Instant;
 
 use crate::config::KeepAlive;
@@ -27,7 +28,13 @@ pub(crate) type SlotId = u64;
 #[derive(Default)]
 pub(crate) struct Schedule {
     pub slots: Vec<Slot>,
+    /// For workers whose model has none of its own. Without one they stay.
+    pub keep_alive: Option<KeepAlive>,
     queue: VecDeque<Ticket>,
+    /// The latest round that was served, of each model that has a queue.
+    rounds: HashMap<ModelId, u64>,
+    /// Taken out of a full queue, and not yet told so.
+    displaced: Vec<(TicketId, Error)>,
     health: HashMap<ModelId, Health>,
     last_id: u64,
 }
@@ -37,7 +44,8 @@ pub(crate) struct Schedule {
 pub(crate) struct Claim {
     pub spec: Arc<Spec>,
     pub need: Need,
-    pub keep_alive: KeepAlive,
+    pub keep_alive: Option<KeepAlive>,
+    pub caller: Caller,
     /// A hash of each prefix of the conversation, shortest first.
     pub prefixes: Vec<u64>,
     /// It lost its worker, so it goes first and is never turned away.
@@ -58,15 +66,33 @@ pub(crate) enum Need {
 
 struct Ticket {
     id: TicketId,
+    round: u64,
     claim: Claim,
 }
 
 #[derive(Debug)]
 pub(crate) enum Action {
-    Grant { ticket: TicketId, slot: SlotId },
-    Refuse { ticket: TicketId, error: Error },
-    Start { slot: SlotId, ticket: TicketId },
-    Stop { slot: SlotId, why: &'static str },
+    Grant {
+        ticket: TicketId,
+        slot: SlotId,
+    },
+    Refuse {
+        ticket: TicketId,
+        error: Error,
+    },
+    /// Its place in a full queue went to another key.
+    Displace {
+        ticket: TicketId,
+        error: Error,
+    },
+    Start {
+        slot: SlotId,
+        ticket: TicketId,
+    },
+    Stop {
+        slot: SlotId,
+        why: &'static str,
+    },
 }
 
 /// What one pass over the queue decided.
@@ -82,41 +108,6 @@ pub(crate) struct Decisions {
 }
 
 impl Schedule {
-    pub fn enqueue(&mut self, claim: Claim, max_queue: usize) -> Result<TicketId, Error> {
-        if !claim.resumed && self.queue.len() >= max_queue && self.would_wait(&claim, max_queue) {
-            return Err(Error::new(
-                ErrorKind::Overloaded,
-                format!("the queue is full: {max_queue} requests are waiting"),
-            )
-            .hint("try again shortly, or raise the model's `parallel` or `[fleet] max_queue`"));
-        }
-        let id = self.next_id();
-        let at = if claim.resumed {
-            self.queue.iter().take_while(|t| t.claim.resumed).count()
-        } else {
-            self.queue.len()
-        };
-        self.queue.insert(at, Ticket { id, claim });
-        Ok(id)
-    }
-
-    /// Whether the claim would be one waiter too many. Tickets that the next pass will grant do not count.
-    fn would_wait(&self, claim: &Claim, max_queue: usize) -> bool {
-        let mut places: HashMap<ModelId, usize> = HashMap::new();
-        for slot in self.slots.iter().filter(|slot| slot.is_open() && !slot.draining) {
-            *places.entry(slot.spec.id).or_default() += slot.free_places();
-        }
-        let mut waits = |claim: &Claim| match places.get_mut(&claim.spec.id) {
-            Some(free @ 1..) => {
-                *free -= 1;
-                false
-            }
-            _ => true,
-        };
-        let waiting = self.queue.iter().filter(|ticket| waits(&ticket.claim)).count();
-        waits(claim) && waiting >= max_queue
-    }
-
     /// Ends a wait or a lease.
     pub fn release(&mut self, ticket: TicketId, now: Instant) {
         self.queue.retain(|waiting| waiting.id != ticket);
@@ -154,6 +145,9 @@ impl Schedule {
 
     pub fn advance(&mut self, now: Instant, machine: Option<&Machine>) -> Decisions {
         let mut decided = Decisions::default();
+        decided
+            .actions
+            .extend(self.displaced.drain(..).map(|(ticket, error)| Action::Displace { ticket, error }));
         self.slots.iter_mut().for_each(|slot| slot.draining = false);
         // Models with a waiting turn, which later turns must not overtake.
         let mut held: HashSet<ModelId> = HashSet::new();
@@ -196,6 +190,8 @@ impl Schedule {
         match open.max_by_key(|slot| slot.appeal(&claim.prefixes)) {
             Some(slot) => {
                 slot.grant(ticket.id, claim, now);
+                let served = self.rounds.entry(model).or_default();
+                *served = ticket.round.max(*served);
                 decided.actions.push(Action::Grant { ticket: ticket.id, slot: slot.id });
                 true
             }
@@ -209,7 +205,7 @@ impl Schedule {
     fn expire(&mut self, now: Instant, decided: &mut Decisions) {
         for slot in self.slots.iter_mut().filter(|slot| slot.phase != Phase::Stopping && slot.is_idle()) {
             let wanted = self.queue.iter().any(|ticket| ticket.claim.spec.id == slot.spec.id);
-            match slot.expires() {
+            match slot.expires(self.keep_alive) {
                 _ if slot.retired => slot.stop("it was unloaded", decided),
                 Some(at) if at > now => decided.wake_at(at),
                 Some(_) if !wanted => slot.stop("it was idle", decided),

@@ -31,7 +31,7 @@ pub(crate) struct Slot {
     pub retired: bool,
     pub(super) started: Instant,
     pub(super) last_grant: Instant,
-    keep_alive: KeepAlive,
+    keep_alive: Option<KeepAlive>,
     leases: Vec<(TicketId, Need)>,
     idle_since: Instant,
     prefixes: VecDeque<u64>,
@@ -81,8 +81,8 @@ impl Slot {
         self.leases.is_empty()
     }
 
-    pub fn expires(&self) -> Option<Instant> {
-        match (self.keep_alive, self.phase) {
+    pub fn expires(&self, usual: Option<KeepAlive>) -> Option<Instant> {
+        match (self.keep_alive.or(usual)?, self.phase) {
             (KeepAlive::For(time), Phase::Ready { since }) if self.is_idle() => {
                 Some(self.idle_since.max(since) + time)
             }
@@ -141,8 +141,8 @@ impl Slot {
     pub(super) fn grant(&mut self, ticket: TicketId, claim: &Claim, now: Instant) {
         self.leases.push((ticket, claim.need));
         self.last_grant = now;
-        if claim.keep_alive == KeepAlive::Forever {
-            self.keep_alive = KeepAlive::Forever;
+        if claim.keep_alive == Some(KeepAlive::Forever) {
+            self.keep_alive = claim.keep_alive;
         }
         if let Some(whole) = claim.prefixes.last() {
             self.prefixes.truncate(REMEMBERED - 1);

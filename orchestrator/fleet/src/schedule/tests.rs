@@ -1,5 +1,6 @@
 use std::time::Duration;
 
+use drover_chat::ErrorKind;
 use proptest::prelude::*;
 
 use super::*;
@@ -31,8 +32,9 @@ impl World {
     }
 
     fn claim(spec: &Arc<Spec>) -> Claim {
-        let keep_alive = KeepAlive::For(Duration::from_secs(600));
-        Claim { spec: Arc::clone(spec), need: Need::Turn, keep_alive, prefixes: Vec::new(), resumed: false }
+        let keep_alive = Some(KeepAlive::For(Duration::from_secs(600)));
+        let (caller, prefixes) = Default::default();
+        Claim { spec: Arc::clone(spec), need: Need::Turn, keep_alive, caller, prefixes, resumed: false }
     }
 
     fn ask(&mut self, spec: &Arc<Spec>) -> TicketId {
@@ -49,7 +51,9 @@ impl World {
         for action in self.schedule.advance(self.now, Some(&self.machine)).actions {
             match action {
                 Action::Grant { ticket, slot } => drop(self.leases.insert(ticket, slot)),
-                Action::Refuse { ticket, error } => drop(self.refused.insert(ticket, error)),
+                Action::Refuse { ticket, error } | Action::Displace { ticket, error } => {
+                    drop(self.refused.insert(ticket, error))
+                }
                 Action::Start { slot, .. } => {
                     let started = self.schedule.slot(slot).unwrap();
                     self.loads.push((started.spec.name.clone(), started.placement.size.context));
@@ -204,6 +208,43 @@ fn a_full_queue_refuses_only_those_who_would_wait() {
     assert_eq!(world.schedule.enqueue(World::claim(&a), 1).unwrap_err().kind, ErrorKind::Overloaded);
     assert!(world.schedule.enqueue(Claim { resumed: true, ..World::claim(&a) }, 1).is_ok());
     assert!(world.schedule.enqueue(World::claim(&b), 1).is_ok());
+}
+
+fn as_key(world: &mut World, key: &str, spec: &Arc<Spec>, max_queue: usize) -> Result<TicketId, Error> {
+    world.schedule.enqueue(Claim { caller: Caller(key.into()), ..World::claim(spec) }, max_queue)
+}
+
+#[test]
+fn keys_take_turns_and_none_starves() {
+    let (mut world, spec) = (World::new(machine(64, &[24])), ten("a", |c| c.parallel = Some(1)));
+    world.use_once(&spec);
+    let mut keys = HashMap::new();
+    for key in ["a"; 20].into_iter().chain(["b", "c"]) {
+        keys.insert(as_key(&mut world, key, &spec, 99).unwrap(), key);
+    }
+    let mut served = String::new();
+    while served.len() < 12 {
+        world.tick();
+        let ticket = *world.leases.keys().next().unwrap();
+        world.release(ticket);
+        served += keys[&ticket];
+        // These two send one request at a time.
+        if let key @ ("b" | "c") = keys[&ticket] {
+            keys.insert(as_key(&mut world, key, &spec, 99).unwrap(), key);
+        }
+    }
+    assert_eq!(served, "abcabcabcabc");
+}
+
+#[test]
+fn a_full_queue_is_shared_out_between_keys() {
+    let (mut world, spec) = (World::new(machine(64, &[24])), ten("a", |c| c.parallel = Some(1)));
+    world.lease(&spec);
+    let flood: Vec<_> = (0..9).filter_map(|_| as_key(&mut world, "a", &spec, 6).ok()).collect();
+    let second = (0..9).filter(|_| as_key(&mut world, "b", &spec, 6).is_ok()).count();
+    world.tick();
+    assert_eq!((flood.len(), second, world.schedule.waiting().count()), (6, 3, 6));
+    assert!(flood[3..].iter().all(|ticket| world.refused[ticket].kind == ErrorKind::Overloaded));
 }
 
 #[test]

@@ -5,7 +5,7 @@ use std::process::Stdio;
 use std::time::Duration;
 
 use drover_chat::{Error, ErrorKind};
-use drover_proto::worker::LoadRequest;
+use drover_proto::worker::{CountRequest, LoadRequest};
 use drover_shared::{Format, Plan};
 use prost::Message;
 use serde::de::DeserializeOwned;
@@ -93,6 +93,12 @@ pub(crate) async fn plan(program: &Path, model: &str, request: LoadRequest) -> R
         Error::new(ErrorKind::LoadFailed, format!("model '{model}' failed to load: {reason}"))
             .hint("check the model's files and its config")
     })
+}
+
+/// With the model's tokenizer alone. `None` if that fails, since the load will then say why.
+pub(crate) async fn count_tokens(program: &Path, model: LoadRequest, text: String) -> Option<u32> {
+    let request = CountRequest { model: Some(model), text }.encode_to_vec();
+    ask(program, ["--count-tokens"], false, &request).await.ok()
 }
 
 /// Has the program test its own kernels on the GPUs. `None` if it has none.
