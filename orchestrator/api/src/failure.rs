@@ -41,7 +41,7 @@ impl IntoResponse for Failure {
         if !self.retry {
             headers.insert("x-should-retry", HeaderValue::from_static("false"));
         } else if self.error.kind == ErrorKind::Overloaded {
-            headers.insert(header::RETRY_AFTER, HeaderValue::from_static("1"));
+            headers.insert(header::RETRY_AFTER, self.error.retry_after.unwrap_or(1).into());
         }
         if self.status == StatusCode::UNAUTHORIZED {
             headers.insert(header::WWW_AUTHENTICATE, HeaderValue::from_static("Bearer"));

@@ -36,7 +36,9 @@ pub(crate) fn status(mut error: Error) -> Status {
     }
     let mut status = Status::new(codes(error.kind).0, error.to_string());
     let field = error.field.as_deref().filter(|field| field.is_ascii() && field.len() <= MAX_FIELD_BYTES);
-    for (key, value) in [("drover-error", Some(error.kind.label())), ("drover-field", field)] {
+    let wait = error.retry_after.map(|seconds| seconds.to_string());
+    let label = Some(error.kind.label());
+    for (key, value) in [("drover-error", label), ("drover-field", field), ("retry-after", wait.as_deref())] {
         if let Some(Ok(value)) = value.map(str::parse) {
             status.metadata_mut().insert(key, value);
         }

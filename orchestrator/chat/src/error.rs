@@ -10,6 +10,8 @@ pub struct Error {
     pub hint: Option<String>,
     /// The request field at fault.
     pub field: Option<String>,
+    /// In seconds, where it is known when an overload will have passed.
+    pub retry_after: Option<u32>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -40,7 +42,7 @@ pub enum ErrorKind {
 
 impl Error {
     pub fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
-        Self { kind, message: message.into(), hint: None, field: None }
+        Self { kind, message: message.into(), hint: None, field: None, retry_after: None }
     }
 
     /// A request field that cannot be honoured. The message should name the field too.

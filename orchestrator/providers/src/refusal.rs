@@ -83,10 +83,12 @@ impl Refusal {
             400 | 413 | 422 => Error::new(ErrorKind::InvalidRequest, message),
             404 => Error::new(ErrorKind::NotFound, message)
                 .hint(format!("check the model's name, and {base_url}, which usually ends in /v1")),
-            429 | 529 => Error::new(ErrorKind::Overloaded, message).hint(match self.retry_after {
-                Some(wait) => format!("try again in {} seconds", wait.as_secs_f64().ceil()),
-                None => "try again later".into(),
-            }),
+            429 | 529 => {
+                let retry_after = self.retry_after.map(|wait| wait.as_secs_f64().ceil() as u32);
+                let hint = retry_after
+                    .map_or("try again later".into(), |wait| format!("try again in {wait} seconds"));
+                Error { retry_after, ..Error::new(ErrorKind::Overloaded, message).hint(hint) }
+            }
             _ => Error::new(ErrorKind::Upstream, message),
         }
     }
