@@ -17,15 +17,22 @@ const BUFFERED_EVENTS: usize = 64;
 pub(crate) type Events = BoxStream<'static, Result<Event, Error>>;
 
 /// Runs `source` on a task of its own: a stream that the connection has stopped polling could not time
-/// itself out. Dropping the result drops `source`, and so does `cutoff`.
-pub(crate) fn relay(source: Events, cutoff: CancellationToken) -> Events {
+/// itself out. Dropping the result drops `source`, and so does `cutoff`. `observe` sees each item, and is
+/// dropped before the last is sent.
+pub(crate) fn relay(
+    source: Events,
+    cutoff: CancellationToken,
+    mut observe: impl FnMut(&Result<Event, Error>) + Send + 'static,
+) -> Events {
     let (sender, receiver) = mpsc::channel(BUFFERED_EVENTS);
     let task = async move {
         let last = tokio::select! {
-            last = forward(source, &sender) => last,
+            last = forward(source, &sender, &mut observe) => last,
             () = cutoff.cancelled() => Err(Error::stopping()),
             () = sender.closed() => return,
         };
+        observe(&last);
+        drop(observe);
         if let Err(error) = &last
             && crate::status::codes(error.kind).1.is_server_error()
         {
@@ -39,12 +46,18 @@ pub(crate) fn relay(source: Events, cutoff: CancellationToken) -> Events {
 }
 
 /// Forwards all but the last item, which it returns, so that `source` is gone before anyone waits for that.
-async fn forward(mut source: Events, sender: &mpsc::Sender<Result<Event, Error>>) -> Result<Event, Error> {
+async fn forward(
+    mut source: Events,
+    sender: &mpsc::Sender<Result<Event, Error>>,
+    observe: &mut impl FnMut(&Result<Event, Error>),
+) -> Result<Event, Error> {
     while let Some(event) = source.next().await.transpose()? {
         if matches!(event, Event::Finish(_)) {
             return Ok(event);
         }
-        if let Err(SendTimeoutError::Timeout(_)) = sender.send_timeout(Ok(event), STALL_LIMIT).await {
+        let item = Ok(event);
+        observe(&item);
+        if let Err(SendTimeoutError::Timeout(_)) = sender.send_timeout(item, STALL_LIMIT).await {
             let message = format!("the client read nothing for {} seconds", STALL_LIMIT.as_secs());
             return Err(Error::new(ErrorKind::Unavailable, message).hint("read the stream as it arrives"));
         }
@@ -83,15 +96,18 @@ mod tests {
     async fn a_client_that_stops_reading_is_cut_off() {
         let (source, dropped) = watched(stream::repeat_with(text).boxed());
         let start = Instant::now();
-        let events = relay(source, CancellationToken::new());
+        let (seen, last) = tokio::sync::watch::channel(None);
+        let observe = move |item: &Result<Event, Error>| drop(seen.send(item.clone().err()));
+        let events = relay(source, CancellationToken::new(), observe);
         dropped.await.unwrap_err();
         assert_eq!(start.elapsed(), STALL_LIMIT);
         assert_eq!(error_kinds(events).await.last(), Some(&Some(ErrorKind::Unavailable)));
+        assert!(last.borrow().as_ref().unwrap().message.contains("read nothing"));
     }
 
     #[tokio::test(start_paused = true)]
     async fn a_slow_client_is_not_cut_off() {
-        let mut events = relay(stream::repeat_with(text).boxed(), CancellationToken::new());
+        let mut events = relay(stream::repeat_with(text).boxed(), CancellationToken::new(), |_| {});
         for _ in 0..3 * BUFFERED_EVENTS {
             sleep(STALL_LIMIT / 2).await;
             assert_eq!(events.next().await, Some(text()));
@@ -102,7 +118,7 @@ mod tests {
     async fn leaving_cancels_a_silent_response_at_once() {
         let (source, dropped) = watched(stream::pending().boxed());
         let start = Instant::now();
-        drop(relay(source, CancellationToken::new()));
+        drop(relay(source, CancellationToken::new(), |_| {}));
         dropped.await.unwrap_err();
         assert_eq!(start.elapsed(), Duration::ZERO);
     }
@@ -111,14 +127,14 @@ mod tests {
     async fn every_stream_ends_with_one_terminal_item() {
         let running = CancellationToken::new;
         let died = Err(Error::new(ErrorKind::WorkerDied, "gone"));
-        let after_error = relay(stream::iter([text(), died, text()]).boxed(), running());
+        let after_error = relay(stream::iter([text(), died, text()]).boxed(), running(), |_| {});
         assert_eq!(error_kinds(after_error).await, [None, Some(ErrorKind::WorkerDied)]);
 
-        let cut_short = relay(stream::iter([text()]).boxed(), running());
+        let cut_short = relay(stream::iter([text()]).boxed(), running(), |_| {});
         assert_eq!(error_kinds(cut_short).await, [None, Some(ErrorKind::Internal)]);
 
         let cutoff = running();
-        let stopped = relay(stream::pending().boxed(), cutoff.clone());
+        let stopped = relay(stream::pending().boxed(), cutoff.clone(), |_| {});
         cutoff.cancel();
         assert_eq!(error_kinds(stopped).await, [Some(ErrorKind::Unavailable)]);
     }

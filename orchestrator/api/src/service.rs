@@ -11,11 +11,14 @@ use futures::{StreamExt, TryFutureExt};
 use parking_lot::RwLock;
 
 use crate::Policy;
-use crate::admission::{Admission, Permit, Rules};
+use crate::admission::{Admission, COPIES, Meter, Permit, Rules};
 use crate::failure::Failure;
 use crate::lifecycle::Lifecycle;
 use crate::relay::{Events, relay};
 use crate::telemetry::{Metrics, Observation};
+
+/// One embedding of 4,096 numbers, as floats and as JSON.
+const VECTOR_BYTES: usize = 64 << 10;
 
 /// Clones share everything.
 #[derive(Clone)]
@@ -78,25 +81,62 @@ impl Service {
         Arc::clone(&self.0.setup.read().policy)
     }
 
-    pub(crate) fn respond(&self, permit: &Permit, request: Request) -> Events {
-        let request = permit.stamp(request);
-        let watch = self.observe().watch(&request);
-        let (policy, agent) = (self.policy(), self.agent());
-        let events = async move { policy.image_hosts.fetch_links(request).await.map(|it| agent.run(it)) };
-        relay(watch(events.try_flatten_stream().boxed()), self.0.lifecycle.cutoff.clone())
+    /// `logprob_copies` is as in [`Meter::see`].
+    pub(crate) fn respond(&self, permit: &Permit, request: Request, logprob_copies: usize) -> Events {
+        let mut observation = self.observe();
+        observation.log_prompt(&request);
+        let (begun, agent) = (self.begin(permit, request), self.agent());
+        let events =
+            async move {
+                let (mut meter, request) = begun.await?;
+                Ok::<_, Error>(agent.run(request).map(move |event| {
+                    event.and_then(|event| meter.see(&event, logprob_copies).map(|()| event))
+                }))
+            };
+        let cutoff = self.0.lifecycle.cutoff.clone();
+        relay(events.try_flatten_stream().boxed(), cutoff, move |item| observation.see(item))
     }
 
-    pub(crate) async fn count_tokens(&self, request: Request) -> Result<u32, Error> {
-        let request = self.policy().image_hosts.fetch_links(request).await?;
+    pub(crate) async fn count_tokens(&self, permit: &Permit, request: Request) -> Result<u32, Error> {
+        let (_meter, request) = self.begin(permit, request).await?;
         self.agent().count_tokens(request).await
     }
 
-    pub(crate) async fn embed(&self, request: EmbedRequest) -> Result<Embeddings, Error> {
-        self.observe().call("embedded", self.agent().embed(request), |it| (&it.model, it.tokens())).await
+    pub(crate) async fn embed(&self, permit: &Permit, request: EmbedRequest) -> Result<Embeddings, Error> {
+        let call = async {
+            let mut meter = Meter::start(permit)?;
+            request.validate()?;
+            permit.charge(request.inputs.len() * VECTOR_BYTES)?;
+            let embeddings =
+                self.agent().embed(EmbedRequest { caller: permit.caller().clone(), ..request }).await?;
+            meter.set_tokens(embeddings.tokens() as usize);
+            Ok(embeddings)
+        };
+        self.observe().call("embedded", call, |it| (&it.model, it.tokens())).await
     }
 
-    pub(crate) async fn rerank(&self, request: RerankRequest) -> Result<Ranking, Error> {
-        self.observe().call("reranked", self.agent().rerank(request), |it| (&it.model, it.tokens)).await
+    pub(crate) async fn rerank(&self, permit: &Permit, request: RerankRequest) -> Result<Ranking, Error> {
+        let call = async {
+            let mut meter = Meter::start(permit)?;
+            let ranking =
+                self.agent().rerank(RerankRequest { caller: permit.caller().clone(), ..request }).await?;
+            meter.set_tokens(ranking.tokens as usize);
+            Ok(ranking)
+        };
+        self.observe().call("reranked", call, |it| (&it.model, it.tokens)).await
+    }
+
+    /// Checks the key's limits, and fetches the images that the request links to.
+    fn begin(
+        &self,
+        permit: &Permit,
+        request: Request,
+    ) -> impl Future<Output = Result<(Meter, Request), Error>> + use<> {
+        let (meter, permit, policy) = (Meter::start(permit), permit.clone(), self.policy());
+        async move {
+            let charge = |bytes| permit.charge(bytes * COPIES);
+            Ok((meter?, policy.image_hosts.fetch_links(permit.stamp(request), &charge).await?))
+        }
     }
 
     fn observe(&self) -> Observation {

@@ -12,6 +12,7 @@ from prometheus_client.parser import text_string_to_metric_families
 from harness import PATIENCE, until
 
 CHAT = "/v1/chat/completions"
+GRPC_CHAT = "/drover.v1.Inference/Chat"
 NO_PROXY = [("grpc.enable_http_proxy", 0)]
 ENDLESS = {"rules": [{"contains": "short", "reply": "Done."}, {"then_repeat": "and on "}], "step_ms": 2}
 
@@ -73,6 +74,15 @@ def text_of(chunks):
 
 def until_event(chunks, kind):
     return next(chunk["_toolEvent"] for chunk in chunks if chunk.get("_toolEvent", {}).get("type") == kind)
+
+
+def field(number, content):
+    """A length-delimited protobuf field."""
+
+    def varint(value):
+        return bytes([value]) if value < 128 else bytes([value & 127 | 128]) + varint(value >> 7)
+
+    return varint(number << 3 | 2) + varint(len(content)) + content
 
 
 def call_grpc(service, method, message=b"", metadata=()):

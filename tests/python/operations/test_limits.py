@@ -11,18 +11,7 @@ import pytest
 
 from harness import until
 
-from .common import CHAT, ENDLESS, ask, call_grpc, calls, connect, says, send, stream
-
-GRPC_CHAT = "/drover.v1.Inference/Chat"
-
-
-def field(number, content):
-    """A length-delimited protobuf field."""
-
-    def varint(value):
-        return bytes([value]) if value < 128 else bytes([value & 127 | 128]) + varint(value >> 7)
-
-    return varint(number << 3 | 2) + varint(len(content)) + content
+from .common import CHAT, ENDLESS, GRPC_CHAT, ask, call_grpc, calls, connect, field, says, send, stream
 
 
 def test_a_connection_past_the_limit_is_told_so_and_can_still_ask_for_health(home):
@@ -40,7 +29,7 @@ def test_a_connection_past_the_limit_is_told_so_and_can_still_ask_for_health(hom
 
 def test_requests_in_flight_share_one_budget(home):
     service = home.config('server.max_request_memory = "1MiB"').scripted("m", ENDLESS).serve()
-    large = ask("m", "short", user="x" * 150_000)
+    large = ask("m", "short", user="x" * 50_000)
     running = stream(service, large | ask("m", "Go on."))
     next(running)
     refused = send(service, CHAT, large)
@@ -49,6 +38,8 @@ def test_requests_in_flight_share_one_budget(home):
         "1",
     ) and "max_request_memory" in refused.text
     assert send(service, CHAT, ask("m", "short")).answer == "Done."
+    alone = send(service, CHAT, ask("m", "x" * 200_000))
+    assert alone.status == 413 and "max_request_memory" in alone.text
     running.close()
     until(lambda: send(service, CHAT, large).status == 200, "the budget is returned")
 

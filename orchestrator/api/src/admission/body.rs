@@ -9,7 +9,7 @@ use drover_chat::{Error, ErrorKind};
 use futures::StreamExt;
 use tokio::time::{Instant, timeout, timeout_at};
 
-use super::Permit;
+use super::{COPIES, Permit};
 use crate::failure::Failure;
 
 /// An urgent request is let past the memory limit, so it must be small.
@@ -17,9 +17,8 @@ pub(super) const MAX_URGENT_BYTES: usize = 64 << 10;
 /// The longest pause in the middle of a body, and the longest that all of it may take.
 const MAX_PAUSE: Duration = Duration::from_secs(60);
 const MAX_TIME: Duration = Duration::from_secs(600);
-/// What a request costs besides its text, and how often its text is held: as messages, a turn and a prompt.
+/// What a request costs besides its text.
 const BASE_BYTES: usize = 64 << 10;
-const COPIES: usize = 4;
 
 pub(super) async fn receive(body: Body, max_bytes: usize, permit: &Permit) -> Result<Vec<u8>, Failure> {
     let declared = usize::try_from(body.size_hint().lower()).unwrap_or(usize::MAX);
@@ -32,7 +31,10 @@ pub(super) async fn receive(body: Body, max_bytes: usize, permit: &Permit) -> Re
                 .with_status(StatusCode::PAYLOAD_TOO_LARGE));
         }
         let cost = BASE_BYTES + size.max(declared) * COPIES;
-        Ok(permit.charge(cost - std::mem::replace(&mut charged, cost))?)
+        permit.charge(cost - std::mem::replace(&mut charged, cost)).map_err(|error| match error.kind {
+            ErrorKind::InvalidRequest => Failure::from(error).with_status(StatusCode::PAYLOAD_TOO_LARGE),
+            _ => error.into(),
+        })
     };
     let received = read(&mut chunks, declared, &mut reserve).await;
     if received.is_err() {

@@ -3,29 +3,38 @@
 mod body;
 mod id;
 mod ledger;
+mod meter;
 mod permit;
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 
 use axum::body::Body;
 use axum::extract::Request;
+use axum::http::Method;
 use axum::middleware::Next;
 use axum::response::Response;
 use drover_chat::{Error, ErrorKind};
 use http_body_util::BodyExt;
+use parking_lot::Mutex;
+use tonic::Status;
 
 pub(crate) use self::id::identify;
 use self::ledger::Ledger;
+pub(crate) use self::meter::Meter;
 pub(crate) use self::permit::Permit;
 use crate::Policy;
 use crate::failure::Failure;
 use crate::lifecycle::Lifecycle;
 use crate::telemetry::Metrics;
 
+/// How often a request's text is held at once, at most: as JSON, messages, a turn, the template's values and the prompt.
+pub(crate) const COPIES: usize = 12;
+
 pub(crate) struct Admission {
     lifecycle: Arc<Lifecycle>,
     metrics: Arc<Metrics>,
-    ledger: Arc<Ledger>,
+    ledger: Arc<Mutex<Ledger>>,
 }
 
 /// What differs by route.
@@ -59,7 +68,19 @@ impl Admission {
             self.metrics.refusal(reason);
             tracing::debug!(reason, "refused: {}", failure.error.message);
         })?;
-        Ok(holding(next.run(request).await, permit))
+        let has_body = request.method() == Method::POST;
+        let response = next.run(request).await;
+        let extensions = response.extensions();
+        let failure = extensions.get::<Failure>().map(|failure| failure.error.kind.label());
+        let status = extensions
+            .get::<Status>()
+            .and_then(|status| status.metadata().get("drover-error")?.to_str().ok());
+        if let Some(outcome) =
+            failure.or(status).filter(|_| has_body && !permit.was_parsed().load(Ordering::Relaxed))
+        {
+            tracing::info!(outcome, "response");
+        }
+        Ok(holding(response, permit))
     }
 
     async fn enter(
@@ -75,13 +96,16 @@ impl Admission {
             Err(error) => return Err(body::refuse(body, error)),
         };
         let id = head.extensions.remove::<id::RequestId>().unwrap_or_default().0;
-        let limit = if rules.is_urgent { u64::MAX } else { policy.max_request_memory };
         // Counted before the check, so that a stop either waits for this request or is seen by it.
-        let permit = Permit::new(self, id, access, limit);
+        let permit = Permit::new(self, id, access, policy.clone(), rules.is_urgent);
         let refusal = if self.lifecycle.draining.is_cancelled() {
             Some(Error::stopping())
         } else {
-            head.extensions.get::<Crowded>().map(|_| crowded(policy.max_connections))
+            // The spare connections also serve a key whose place another one has taken.
+            let past_limit = head.extensions.get::<Crowded>();
+            past_limit
+                .filter(|_| !permit.ledger().is_crowded_out(permit.caller()))
+                .map(|_| crowded(policy.max_connections))
         };
         if let Some(error) = refusal.filter(|_| !rules.is_urgent) {
             return Err(body::refuse(body, error));

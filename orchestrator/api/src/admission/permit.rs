@@ -1,13 +1,15 @@
 //! An admitted request: who made it, and the memory that it is charged for.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 
 use drover_chat::units::show_size;
-use drover_chat::{Error, ErrorKind, Request};
+use drover_chat::{Caller, Error, ErrorKind, Request};
+use parking_lot::{Mutex, MutexGuard};
 use tokio_util::task::task_tracker::TaskTrackerToken;
 
 use super::{Admission, Ledger};
+use crate::Policy;
 use crate::policy::Access;
 
 /// A parsed value takes some fifty times the two bytes of `0,`, so size alone does not bound memory.
@@ -21,25 +23,39 @@ pub(crate) struct Permit(Arc<Held>);
 struct Held {
     id: String,
     access: Access,
-    ledger: Arc<Ledger>,
+    policy: Arc<Policy>,
+    ledger: Arc<Mutex<Ledger>>,
     charged: AtomicU64,
-    limit: u64,
+    is_urgent: bool,
+    was_parsed: AtomicBool,
     _in_flight: TaskTrackerToken,
 }
 
 impl Permit {
-    pub(super) fn new(admission: &Admission, id: String, access: Access, limit: u64) -> Self {
-        let (_in_flight, charged) = (admission.lifecycle.in_flight.token(), AtomicU64::new(0));
-        Self(Arc::new(Held { id, access, ledger: admission.ledger.clone(), charged, limit, _in_flight }))
+    pub(super) fn new(
+        admission: &Admission,
+        id: String,
+        access: Access,
+        policy: Arc<Policy>,
+        is_urgent: bool,
+    ) -> Self {
+        let (_in_flight, ledger) = (admission.lifecycle.in_flight.token(), admission.ledger.clone());
+        ledger.lock().enter(&access.caller);
+        let (charged, was_parsed) = Default::default();
+        Self(Arc::new(Held { id, access, policy, ledger, charged, is_urgent, was_parsed, _in_flight }))
     }
 
     pub fn access(&self) -> &Access {
         &self.0.access
     }
 
+    pub fn caller(&self) -> &Caller {
+        &self.0.access.caller
+    }
+
     /// Adds what admission knows to what a front end has read.
     pub fn stamp(&self, request: Request) -> Request {
-        Request { id: self.0.id.clone(), caller: self.0.access.caller.clone(), ..request }
+        Request { id: self.0.id.clone(), caller: self.caller().clone(), ..request }
     }
 
     pub fn charge_values(&self, values: usize) -> Result<(), Error> {
@@ -50,21 +66,49 @@ impl Permit {
         self.charge(values * BYTES_PER_VALUE)
     }
 
-    pub(super) fn charge(&self, bytes: usize) -> Result<(), Error> {
-        let (held, bytes) = (&*self.0, bytes as u64);
-        let add = |used: u64| used.checked_add(bytes).filter(|sum| bytes == 0 || *sum <= held.limit);
-        if held.ledger.fetch_update(Ordering::Relaxed, Ordering::Relaxed, add).is_err() {
-            let message = format!("the requests in flight would take more than {}", show_size(held.limit));
-            return Err(Error::new(ErrorKind::Overloaded, message)
-                .hint("try again shortly, or raise `[server] max_request_memory`"));
+    /// Fails as the request's own fault if it would not fit even alone.
+    pub fn charge(&self, bytes: usize) -> Result<(), Error> {
+        let (held, bytes, mut ledger) = (&*self.0, bytes as u64, self.ledger());
+        if bytes > 0 && !held.is_urgent {
+            let limit = held.policy.max_request_memory;
+            if held.charged.load(Ordering::Relaxed) + bytes > limit {
+                let message =
+                    format!("this request alone would take more than {} of memory", show_size(limit));
+                return Err(Error::new(ErrorKind::InvalidRequest, message)
+                    .hint("send or ask for less, or raise `[server] max_request_memory`"));
+            }
+            ledger.check_memory(self.caller(), bytes, &held.policy)?;
         }
-        held.charged.fetch_add(bytes, Ordering::Relaxed);
+        self.add(&mut ledger, bytes);
         Ok(())
+    }
+
+    /// For what must not fail. Past the limit, it keeps other requests out.
+    pub(super) fn charge_regardless(&self, bytes: usize) {
+        self.add(&mut self.ledger(), bytes as u64);
+    }
+
+    pub(super) fn ledger(&self) -> MutexGuard<'_, Ledger> {
+        self.0.ledger.lock()
+    }
+
+    pub(super) fn policy(&self) -> &Policy {
+        &self.0.policy
+    }
+
+    /// From then on the request has a log line of its own.
+    pub(super) fn was_parsed(&self) -> &AtomicBool {
+        &self.0.was_parsed
+    }
+
+    fn add(&self, ledger: &mut Ledger, bytes: u64) {
+        ledger.add_memory(self.caller(), bytes);
+        self.0.charged.fetch_add(bytes, Ordering::Relaxed);
     }
 }
 
 impl Drop for Held {
     fn drop(&mut self) {
-        self.ledger.fetch_sub(*self.charged.get_mut(), Ordering::Relaxed);
+        self.ledger.lock().leave(&self.access.caller, *self.charged.get_mut());
     }
 }

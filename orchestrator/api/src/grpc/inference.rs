@@ -20,7 +20,7 @@ impl Inference for InferenceService {
 
     async fn chat(&self, call: Request<v1::ChatRequest>) -> Result<Response<Self::ChatStream>, Status> {
         let (permit, request) = read(call)?;
-        let events = self.0.respond(&permit, request);
+        let events = self.0.respond(&permit, request, 0);
         Ok(Response::new(events.map_ok(event::write).map_err(status).boxed()))
     }
 
@@ -31,19 +31,21 @@ impl Inference for InferenceService {
         let answer = call.get_ref();
         self.0
             .agent()
-            .approve(&permit(&call)?.access().caller, &answer.approval_id, answer.approve)
+            .approve(permit(&call)?.caller(), &answer.approval_id, answer.approve)
             .map_err(status)?;
         Ok(Response::new(v1::ApproveResponse {}))
     }
 
     async fn embed(&self, call: Request<v1::EmbedRequest>) -> Result<Response<v1::EmbedResponse>, Status> {
+        let permit = permit(&call)?;
         let request = embed::read(call.into_inner()).map_err(status)?;
-        let embeddings = self.0.embed(request).await.map_err(status)?;
+        let embeddings = self.0.embed(&permit, request).await.map_err(status)?;
         Ok(Response::new(embed::write(embeddings)))
     }
 
     async fn rerank(&self, call: Request<v1::RerankRequest>) -> Result<Response<v1::RerankResponse>, Status> {
-        let ranking = self.0.rerank(embed::read_rerank(call.into_inner())).await.map_err(status)?;
+        let permit = permit(&call)?;
+        let ranking = self.0.rerank(&permit, embed::read_rerank(call.into_inner())).await.map_err(status)?;
         Ok(Response::new(embed::write_ranking(ranking)))
     }
 
@@ -52,7 +54,7 @@ impl Inference for InferenceService {
         call: Request<v1::ChatRequest>,
     ) -> Result<Response<v1::CountTokensResponse>, Status> {
         let (permit, request) = read(call)?;
-        let prompt_tokens = self.0.count_tokens(permit.stamp(request)).await.map_err(status)?;
+        let prompt_tokens = self.0.count_tokens(&permit, request).await.map_err(status)?;
         Ok(Response::new(v1::CountTokensResponse { prompt_tokens }))
     }
 
@@ -60,7 +62,7 @@ impl Inference for InferenceService {
         &self,
         call: Request<v1::ListToolsRequest>,
     ) -> Result<Response<v1::ListToolsResponse>, Status> {
-        let offer = self.0.agent().list_tools(&permit(&call)?.access().caller).await.map_err(status)?;
+        let offer = self.0.agent().list_tools(permit(&call)?.caller()).await.map_err(status)?;
         let tools = offer.tools.iter().map(|tool| tool.spec()).map(|spec| v1::Tool {
             name: spec.name.clone(),
             description: spec.description.clone(),

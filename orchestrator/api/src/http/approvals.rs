@@ -19,6 +19,6 @@ pub(super) async fn answer(
     // An id that is not even text is as unknown as any other.
     let id = id.map(|Path(id)| id).unwrap_or_default();
     let approve = body.root().required("approve")?;
-    service.agent().approve(&permit.access().caller, &id, approve)?;
+    service.agent().approve(permit.caller(), &id, approve)?;
     Ok(Json(json!({"approval_id": id, "approve": approve})))
 }

@@ -1,5 +1,6 @@
 //! OpenAI's `/v1/embeddings`.
 
+use axum::Extension;
 use axum::extract::State;
 use axum::http::header;
 use axum::response::{IntoResponse, Response};
@@ -11,13 +12,18 @@ use serde_json::{Value, json};
 use super::body::JsonBody;
 use super::json::{Field, FromField, Object};
 use crate::Service;
+use crate::admission::Permit;
 use crate::failure::Failure;
 use crate::failure::failed;
 
-pub(super) async fn create(State(service): State<Service>, body: JsonBody) -> Result<Response, Failure> {
+pub(super) async fn create(
+    State(service): State<Service>,
+    Extension(permit): Extension<Permit>,
+    body: JsonBody,
+) -> Result<Response, Failure> {
     let (request, as_base64) = read(&body.root())?;
     drop(body);
-    let embeddings = service.embed(request).await?;
+    let embeddings = service.embed(&permit, request).await?;
     // Millions of numbers would hold up other streams.
     let written = tokio::task::spawn_blocking(move || write(&embeddings, as_base64)).await.map_err(failed)?;
     Ok(([(header::CONTENT_TYPE, "application/json")], written.map_err(failed)?).into_response())

@@ -34,6 +34,11 @@ pub(super) trait Dialect: Sized + Send + 'static {
     /// The model has accepted the request. This comes before [`open`](Self::open), unless the wait was long.
     fn started(&mut self, model: String, prompt_tokens: u32);
 
+    /// How often it holds all of the reply's log probabilities as JSON, at most.
+    fn logprob_copies(&self) -> usize {
+        0
+    }
+
     fn open(&mut self, out: &mut Frames);
 
     /// Any event but `Started`.
@@ -58,7 +63,7 @@ pub(super) async fn exchange<D: Dialect>(
     let streams = body.root().or_default("stream")?;
     let (request, dialect) = D::read(&body.root())?;
     drop(body);
-    let events = service.respond(&permit, request);
+    let events = service.respond(&permit, request, dialect.logprob_copies());
     if streams { streamed(dialect, events).await } else { whole(dialect, events).await }
 }
 

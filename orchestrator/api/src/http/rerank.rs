@@ -1,22 +1,27 @@
 //! `/v1/rerank`, in the shape that Jina, Cohere, vLLM and llama-server share.
 
-use axum::Json;
 use axum::extract::State;
+use axum::{Extension, Json};
 use drover_chat::{Error, Ranked, RerankRequest};
 use serde_json::{Value, json};
 
 use super::body::JsonBody;
 use super::json::{Field, FromField, Object};
 use crate::Service;
+use crate::admission::Permit;
 use crate::failure::Failure;
 
 struct Document(String);
 
-pub(super) async fn create(State(service): State<Service>, body: JsonBody) -> Result<Json<Value>, Failure> {
+pub(super) async fn create(
+    State(service): State<Service>,
+    Extension(permit): Extension<Permit>,
+    body: JsonBody,
+) -> Result<Json<Value>, Failure> {
     let (request, returns_documents) = read(&body.root())?;
     drop(body);
     let documents = if returns_documents { request.documents.clone() } else { Vec::new() };
-    let ranking = service.rerank(request).await?;
+    let ranking = service.rerank(&permit, request).await?;
     let result = |&Ranked { index, score, truncated }: &Ranked| {
         let mut result = json!({"index": index, "relevance_score": score});
         if let Some(text) = documents.get(index as usize) {

@@ -30,7 +30,12 @@ impl ImageHosts {
         names.iter().map(host).collect::<Result<_, _>>().map(Self)
     }
 
-    pub(crate) async fn fetch_links(&self, mut request: Request) -> Result<Request, Error> {
+    /// `charge` is told the size of each image.
+    pub(crate) async fn fetch_links(
+        &self,
+        mut request: Request,
+        charge: &(dyn Fn(usize) -> Result<(), Error> + Sync),
+    ) -> Result<Request, Error> {
         let (deadline, mut room) = (Instant::now() + TIMEOUT, MAX_MESSAGE_BYTES / 2);
         for (_, image) in request.messages.iter_mut().flat_map(|message| &mut message.images) {
             let (Some(link), field) = (image.link(), image.field().unwrap_or("messages")) else { continue };
@@ -39,6 +44,7 @@ impl ImageHosts {
             let fetched = timeout_at(deadline, self.fetch(link, room)).await.unwrap_or_else(late);
             *image = fetched.map_err(|error| error.at(field))?.in_field(field);
             room -= image.bytes().len();
+            charge(image.bytes().len())?;
         }
         Ok(request)
     }

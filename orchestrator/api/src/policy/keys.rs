@@ -1,5 +1,6 @@
 //! API keys: who may call, and who may also pull, load and unload.
 
+use std::collections::HashSet;
 use std::fmt;
 use std::sync::Arc;
 
@@ -33,6 +34,10 @@ impl Keys {
     /// Whether the service is open to whoever reaches it.
     pub fn is_empty(&self) -> bool {
         self.plain.is_empty() && self.admin.is_empty()
+    }
+
+    pub(crate) fn are_several(&self) -> bool {
+        self.plain.iter().chain(&*self.admin).collect::<HashSet<_>>().len() > 1
     }
 
     /// Checks the values of the `authorization` and `x-api-key` headers. One good key is enough, because

@@ -27,6 +27,8 @@ pub struct Policy {
     /// On each listener.
     pub max_connections: usize,
     pub max_request_memory: u64,
+    pub max_requests_per_key: Option<u32>,
+    pub max_tokens_per_minute_per_key: Option<u64>,
 }
 
 impl Policy {
@@ -63,6 +65,8 @@ impl Default for Policy {
             log_prompts: false,
             max_connections: usize::MAX,
             max_request_memory: u64::MAX,
+            max_requests_per_key: None,
+            max_tokens_per_minute_per_key: None,
         }
     }
 }

@@ -6,11 +6,9 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use drover_chat::{Error, Event, Finish, FinishReason, Request, Usage};
-use futures::StreamExt;
 
 pub(crate) use self::metrics::{CONTENT_TYPE, Metrics};
 use crate::lifecycle::Lifecycle;
-use crate::relay::Events;
 
 /// Of a prompt or an answer, with `log_prompts`.
 const MAX_LOGGED_BYTES: usize = 16 << 10;
@@ -41,14 +39,12 @@ impl Observation {
         Self { metrics, lifecycle, log_text, began, model, first_token_ms, tool, outcome, usage }
     }
 
-    /// The result wraps the response's events.
-    pub fn watch(mut self, request: &Request) -> impl FnOnce(Events) -> Events + use<> {
+    pub fn log_prompt(&self, request: &Request) {
         if self.log_text {
             let last =
                 request.raw_prompt.as_ref().or(request.messages.last().map(|message| &message.content));
             tracing::info!(text = last.map_or("", |text| clip(text)), "prompt");
         }
-        |events| events.inspect(move |item| self.see(item)).boxed()
     }
 
     /// For a call with a single answer, which ends as `outcome`. `about` gives the answer's model and its count of tokens.
@@ -66,7 +62,7 @@ impl Observation {
         result
     }
 
-    fn see(&mut self, item: &Result<Event, Error>) {
+    pub fn see(&mut self, item: &Result<Event, Error>) {
         let event = match item {
             Ok(event) => event,
             Err(error) => return self.outcome = error.kind.label(),
@@ -115,9 +111,6 @@ impl Observation {
 
 impl Drop for Observation {
     fn drop(&mut self) {
-        if self.outcome == CANCELLED && self.lifecycle.cutoff.is_cancelled() {
-            self.outcome = Error::stopping().kind.label();
-        }
         let took = self.began.elapsed();
         self.metrics.response(&self.model, self.outcome, self.usage, took);
         tracing::info!(

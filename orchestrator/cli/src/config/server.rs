@@ -34,6 +34,8 @@ pub struct ServerConfig {
     max_connections: usize,
     #[serde(deserialize_with = "units::size")]
     max_request_memory: u64,
+    max_requests_per_key: Option<u32>,
+    max_tokens_per_minute_per_key: Option<u64>,
     #[serde(deserialize_with = "units::duration")]
     pub drain_timeout: Duration,
     pub log_format: log::Format,
@@ -68,6 +70,15 @@ impl ServerConfig {
             let message = format!("`max_connections` must be from 1 to {MAX_CONNECTIONS}");
             return Err(Error::invalid("max_connections", message));
         }
+        for (key, limit) in [
+            ("max_requests_per_key", self.max_requests_per_key.map(u64::from)),
+            ("max_tokens_per_minute_per_key", self.max_tokens_per_minute_per_key),
+        ] {
+            if limit == Some(0) {
+                return Err(Error::invalid(key, format!("`{key}` must be at least 1"))
+                    .hint("leave it out for no limit"));
+            }
+        }
         ImageHosts::new(&self.image_hosts)?;
         Web::new(&self.allowed_hosts, &self.allowed_origins).map(drop)
     }
@@ -84,6 +95,8 @@ impl ServerConfig {
             log_prompts: self.log_prompts,
             max_connections: self.max_connections,
             max_request_memory: self.max_request_memory,
+            max_requests_per_key: self.max_requests_per_key,
+            max_tokens_per_minute_per_key: self.max_tokens_per_minute_per_key,
         })
     }
 
@@ -143,6 +156,8 @@ impl Default for ServerConfig {
             keyless_metrics: false,
             max_connections: 1024,
             max_request_memory: 2 << 30,
+            max_requests_per_key: None,
+            max_tokens_per_minute_per_key: None,
             drain_timeout: Duration::from_secs(30),
             log_format: log::Format::Text,
             log_prompts: false,

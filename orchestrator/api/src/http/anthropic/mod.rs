@@ -28,9 +28,10 @@ pub(super) async fn count_tokens(
     Extension(permit): Extension<Permit>,
     body: JsonBody,
 ) -> Result<Json<Value>, Failure> {
-    let request = permit.stamp(request::read(&body.root())?.0);
+    let request = request::read(&body.root())?.0;
     let dialect = Reply::new(&body.root())?;
-    let tokens = service.count_tokens(request).await.map_err(|error| respell(&dialect, error))?;
+    drop(body);
+    let tokens = service.count_tokens(&permit, request).await.map_err(|error| respell(&dialect, error))?;
     Ok(Json(json!({"input_tokens": tokens})))
 }
 

@@ -60,6 +60,10 @@ impl Dialect for Reply {
         self.envelope.model = model;
     }
 
+    fn logprob_copies(&self) -> usize {
+        self.whole.is_some().into()
+    }
+
     fn open(&mut self, out: &mut Frames) {
         out.data(&self.chunk(json!({"role": "assistant", "content": ""})));
     }
@@ -117,10 +121,14 @@ impl Dialect for Reply {
         let choice = json!({
             "index": 0,
             "message": message,
-            "logprobs": logprobs.map(|content| json!({"content": content})),
+            "logprobs": null,
             "finish_reason": openai::finish_reason(&finish.reason),
         });
         let mut body = self.envelope.wrap("chat.completion", Some(choice));
+        if let Some(content) = logprobs {
+            // Not through `json!`, which would copy them.
+            body["choices"][0]["logprobs"] = Value::from_iter([("content", content)]);
+        }
         body["usage"] = openai::usage(finish.usage);
         body["_messages"] = finish.messages.iter().map(appended).collect();
         events.add_to(&mut body);

@@ -49,6 +49,10 @@ impl Dialect for Reply {
         self.envelope.model = model;
     }
 
+    fn logprob_copies(&self) -> usize {
+        (!self.streams).into()
+    }
+
     fn open(&mut self, _: &mut Frames) {}
 
     fn event(&mut self, event: Event, out: &mut Frames) {

@@ -136,8 +136,8 @@ impl Output {
             all.append(&mut self.logprobs);
             done["logprobs"] = json!(all);
         }
-        let part = json!({"content_index": 0, "part": part});
         self.emit_about(index, &format!("{}.done", prose.part()), done, out);
+        let part = json!({"content_index": 0, "part": self.items[index]["content"][0]});
         self.emit_about(index, "content_part.done", part, out);
         self.done(index, status, out);
     }

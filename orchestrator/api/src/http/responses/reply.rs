@@ -73,6 +73,11 @@ impl Dialect for Reply {
         self.response["model"] = model.into();
     }
 
+    /// The item, and an event that repeats it.
+    fn logprob_copies(&self) -> usize {
+        2
+    }
+
     fn open(&mut self, out: &mut Frames) {
         self.announce("created", out);
         self.announce("in_progress", out);
