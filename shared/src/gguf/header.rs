@@ -62,8 +62,11 @@ impl Header {
         for _ in 0..reader.count("metadata keys", MAX_KEYS)? {
             let key = reader.name()?;
             let is_template = TEMPLATES.iter().any(|(_, it)| *it == key);
-            self.values
-                .insert(key, reader.value(if is_template { MAX_TEMPLATE_BYTES } else { MAX_NAME_BYTES })?);
+            let value = reader.value(if is_template { MAX_TEMPLATE_BYTES } else { MAX_NAME_BYTES })?;
+            // llama.cpp refuses it too, but only after a download that was judged by the first.
+            if self.values.insert(key.clone(), value).is_some() {
+                return Err(Problem::Damaged(format!("its header has the key {key:?} twice")));
+            }
         }
 
         let mut end = 0;

@@ -50,6 +50,13 @@ fn shards_are_one_model_whichever_is_named() {
 }
 
 #[test]
+fn a_key_that_comes_twice_is_damage() {
+    let dir = tempdir().unwrap();
+    let path = Gguf::model("llama").text("general.architecture", "qwen3").save(dir.path(), "m.gguf");
+    refused(&path, r#""general.architecture" twice"#, "again");
+}
+
+#[test]
 fn a_file_cut_at_any_byte_is_reported_as_cut_off() {
     let dir = tempdir().unwrap();
     let whole = Gguf::model("llama").list("rope.dimension_sections", &[1, 2]).bytes();
@@ -70,7 +77,14 @@ fn absurd_sizes_are_refused_without_allocating_them() {
         (model().raw("a", 8, &huge).bytes(), "bytes in a string"),
         (model().raw("a", 9, &[&[8, 0, 0, 0][..], &huge].concat()).bytes(), "items in an array"),
         (model().claim("a", 0, u64::MAX).bytes(), "bytes in a tensor"),
-        (model().set("block_count", u32::MAX).bytes(), "layers"),
+        (
+            Gguf::default()
+                .text("general.architecture", "a")
+                .number("a.block_count", u32::MAX)
+                .tensor("a", 32)
+                .bytes(),
+            "layers",
+        ),
     ] {
         refused(&file(dir.path(), "m.gguf", bytes), &format!("{what}, and the limit is"), "again");
     }
