@@ -11,7 +11,7 @@ SYSTEM := $(shell uname -sm | tr ' ' -)
 CUDA ?= $(if $(NVCC),1,0)
 MLX ?= $(if $(filter Darwin-arm64,$(SYSTEM)),1,$(shell deploy/mlx-linux.sh --supported && echo 1 || echo 0))
 # PORTABLE=1 builds llama.cpp's kernels for every CPU generation, to be chosen at run time, and `host` for this machine's
-# alone. Both make libraries of them and of its CUDA kernels, where 0 links them in. See docs/workers.md.
+# alone. Both make libraries of them and of its CUDA kernels, where 0 links them in. See docs/internals/workers.md.
 FOR_OTHERS := $(filter dist,$(MAKECMDGOALS))
 PORTABLE ?= $(if $(filter Linux-%,$(SYSTEM)),$(if $(FOR_OTHERS),1,host),0)
 GPUS ?= 1
