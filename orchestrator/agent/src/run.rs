@@ -128,7 +128,7 @@ impl<'a> Run<'a> {
         let (tools, used_ids) = (&self.plan.tools, &self.call_ids);
         let terms = Terms { tools, max_calls: self.calls_this_turn(), used_ids, withhold_text };
         let reply = Reply::read(deltas, terms, &mut self.output).await?;
-        self.usage += reply.usage;
+        self.count(reply.usage);
         if reply.hosted_calls > 0 && self.calls_left > 0 {
             self.calls_left = self.calls_left.saturating_sub(reply.hosted_calls);
             self.stage = Stage::Working;
@@ -139,6 +139,15 @@ impl<'a> Run<'a> {
         } else {
             self.after_calls(reply).await
         })
+    }
+
+    /// Without server tools, a further turn is a retry or a nudge, and the client's context is the first turn's.
+    fn count(&mut self, mut usage: Usage) {
+        if self.usage.prompt_tokens > 0 && !self.plan.tools.is_server_loop() {
+            (usage.retry_prompt_tokens, usage.prompt_tokens, usage.cached_tokens) =
+                (usage.prompt_tokens, 0, 0);
+        }
+        self.usage += usage;
     }
 
     async fn start_turn(&mut self) -> Result<DeltaStream, Error> {

@@ -81,6 +81,9 @@ pub struct Usage {
     /// Includes `reasoning_tokens`.
     pub completion_tokens: u32,
     pub reasoning_tokens: u32,
+    /// The prompts of turns that the client never asked for. Not in `prompt_tokens`, which agents read as the size of
+    /// their context.
+    pub retry_prompt_tokens: u32,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -102,5 +105,6 @@ impl std::ops::AddAssign for Usage {
         self.cached_tokens = self.cached_tokens.saturating_add(other.cached_tokens);
         self.completion_tokens = self.completion_tokens.saturating_add(other.completion_tokens);
         self.reasoning_tokens = self.reasoning_tokens.saturating_add(other.reasoning_tokens);
+        self.retry_prompt_tokens = self.retry_prompt_tokens.saturating_add(other.retry_prompt_tokens);
     }
 }

@@ -63,3 +63,10 @@ async fn a_turn_that_claims_calls_but_has_none_is_a_stop() {
     let rig = Rig::new([ending(FinishReason::ToolCalls, [text("Hi.")])]);
     assert_eq!(rig.run(only_client_tools()).await, ["Hi.", "Stop"]);
 }
+
+#[tokio::test]
+async fn a_retry_does_not_add_to_the_size_of_the_prompt() {
+    let rig = Rig::new([turn([broken()]), turn([broken()]), turn([call("weather", json!({}))])]);
+    let usage = rig.finish(only_client_tools()).await.usage;
+    assert_eq!((usage.prompt_tokens, usage.retry_prompt_tokens, usage.completion_tokens), (100, 200, 30));
+}

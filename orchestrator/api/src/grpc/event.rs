@@ -60,6 +60,7 @@ fn finish(Finish { reason, usage, messages }: Finish) -> v1::Finish {
             cached_tokens: usage.cached_tokens,
             completion_tokens: usage.completion_tokens,
             reasoning_tokens: usage.reasoning_tokens,
+            retry_prompt_tokens: usage.retry_prompt_tokens,
         }),
         messages: messages.into_iter().map(message).collect(),
     }

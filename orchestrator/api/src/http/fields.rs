@@ -1,10 +1,11 @@
-//! The request fields that every HTTP route spells alike.
+//! The fields that every HTTP route spells alike.
 
-use drover_chat::{Arguments, Error, Options, Request, ToolSpec};
+use drover_chat::{Arguments, Error, Options, Request, ToolSpec, Usage};
 use serde_json::{Value, json};
 
 use super::json::{Field, FromField, Object, quote};
 
+const MAX_WARNINGS: usize = 16;
 const USE_A_SCHEMA: &str = "ask for JSON with this API's own schema option";
 
 /// Other servers' extensions that a client would otherwise believe to be in force.
@@ -114,5 +115,21 @@ impl FromField<'_> for CallArguments {
             None => field.parse().map(Self),
             Some(text) => Ok(Self(drover_chat::past_arguments(text))),
         }
+    }
+}
+
+/// Adds Drover's own count to an API's `usage`, if there was a retry.
+pub(super) fn with_retries(mut counts: Value, usage: Usage) -> Value {
+    if usage.retry_prompt_tokens > 0 {
+        counts["_retry_prompt_tokens"] = usage.retry_prompt_tokens.into();
+    }
+    counts
+}
+
+/// Clients offer their vendor's own tools unasked, so refusing those would refuse the client.
+pub(super) fn warn_of_skipped_tool(warnings: &mut Vec<String>, kind: &str) {
+    if warnings.len() < MAX_WARNINGS {
+        let remedy = "name a provider's hosted tool in `enabled_tools`";
+        warnings.push(format!("skipped a tool of type {}, which Drover lacks; {remedy}", quote(kind)));
     }
 }

@@ -119,6 +119,7 @@ impl Drop for Observation {
             prompt_tokens = self.usage.prompt_tokens,
             cached_tokens = self.usage.cached_tokens,
             completion_tokens = self.usage.completion_tokens,
+            retry_prompt_tokens = Some(self.usage.retry_prompt_tokens).filter(|&tokens| tokens > 0),
             first_token_ms = self.first_token_ms,
             total_ms = took.as_millis() as u64,
             "response",

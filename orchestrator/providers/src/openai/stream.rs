@@ -190,5 +190,6 @@ fn usage(usage: &Value) -> Option<Usage> {
         prompt_tokens: usage["prompt_tokens"].count().unwrap_or(0),
         cached_tokens: usage["prompt_tokens_details"]["cached_tokens"].count().unwrap_or(0),
         reasoning_tokens: usage["completion_tokens_details"]["reasoning_tokens"].count().unwrap_or(0),
+        ..Usage::default()
     })
 }

@@ -89,6 +89,7 @@ impl<'a> Reader<'a> {
             cached_tokens: count("/input_tokens_details/cached_tokens"),
             completion_tokens: count("/output_tokens"),
             reasoning_tokens: count("/output_tokens_details/reasoning_tokens"),
+            ..Usage::default()
         };
         let calls = self.calls.drain(..).map(|(_, call)| call).collect();
         let mut deltas = PartialCall::complete_all(calls, &reason, self.turn);

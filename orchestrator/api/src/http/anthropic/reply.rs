@@ -5,6 +5,7 @@ use serde_json::{Value, json};
 
 use super::{UNSIGNED, appended, request};
 use crate::http::exchange::Dialect;
+use crate::http::fields::with_retries;
 use crate::http::json::Object;
 use crate::http::message_builder::Gap;
 use crate::http::new_id;
@@ -217,11 +218,12 @@ impl Reply {
 
 /// This API's `input_tokens` leaves the cached ones out.
 fn usage(usage: Usage) -> Value {
-    json!({
+    let counts = json!({
         "input_tokens": usage.prompt_tokens.saturating_sub(usage.cached_tokens),
         "cache_creation_input_tokens": 0,
         "cache_read_input_tokens": usage.cached_tokens,
         "output_tokens": usage.completion_tokens,
         "output_tokens_details": {"thinking_tokens": usage.reasoning_tokens},
-    })
+    });
+    with_retries(counts, usage)
 }

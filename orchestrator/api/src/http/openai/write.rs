@@ -3,6 +3,7 @@
 use drover_chat::{Error, ErrorKind, FinishReason, Logprob, TokenLogprobs, ToolCall, Usage};
 use serde_json::{Value, json};
 
+use crate::http::fields::with_retries;
 use crate::http::sse::Frames;
 use crate::http::{new_id, unix_time};
 use crate::status::codes;
@@ -57,13 +58,14 @@ impl Envelope {
 }
 
 pub(in crate::http) fn usage(usage: Usage) -> Value {
-    json!({
+    let counts = json!({
         "prompt_tokens": usage.prompt_tokens,
         "completion_tokens": usage.completion_tokens,
         "total_tokens": usage.prompt_tokens.saturating_add(usage.completion_tokens),
         "prompt_tokens_details": {"cached_tokens": usage.cached_tokens},
         "completion_tokens_details": {"reasoning_tokens": usage.reasoning_tokens},
-    })
+    });
+    with_retries(counts, usage)
 }
 
 pub(in crate::http) fn finish_reason(reason: &FinishReason) -> &'static str {

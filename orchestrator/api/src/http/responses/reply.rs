@@ -7,6 +7,7 @@ use super::output::{Output, Prose};
 use super::tools::Toolset;
 use super::{items, request};
 use crate::http::exchange::Dialect;
+use crate::http::fields::with_retries;
 use crate::http::json::Object;
 use crate::http::message_builder::Gap;
 use crate::http::sse::Frames;
@@ -178,11 +179,12 @@ impl Reply {
 }
 
 fn usage(usage: Usage) -> Value {
-    json!({
+    let counts = json!({
         "input_tokens": usage.prompt_tokens,
         "input_tokens_details": {"cached_tokens": usage.cached_tokens, "cache_write_tokens": 0},
         "output_tokens": usage.completion_tokens,
         "output_tokens_details": {"reasoning_tokens": usage.reasoning_tokens},
         "total_tokens": usage.prompt_tokens.saturating_add(usage.completion_tokens),
-    })
+    });
+    with_retries(counts, usage)
 }
