@@ -31,3 +31,8 @@ const MAX_LAYERS: u32 = 4096;
 
 /// Assumed when a model's files do not say.
 const DEFAULT_CONTEXT: u32 = 4096;
+
+/// `DROVER_LOG` as a filter. A bare level is for Drover's own crates, since libraries log request bodies and headers.
+pub fn log_filter(setting: &str) -> String {
+    if setting.contains('=') { setting.into() } else { format!("drover={setting}") }
+}

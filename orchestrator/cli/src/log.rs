@@ -16,16 +16,12 @@ pub enum Format {
 
 /// Other commands print their own notices, so only the service logs unasked.
 pub fn start(is_service: bool, format: Format) {
-    // A bare level is for Drover's own crates: libraries log request bodies and headers.
-    let parse = |text: &str| {
-        EnvFilter::try_new(if text.contains('=') { text.into() } else { format!("drover={text}") })
-    };
     let asked = std::env::var("DROVER_LOG").ok().filter(|text| !text.trim().is_empty());
     let filter = asked.and_then(|text| {
         let warn = |_: &_| {
             terminal::warning(format!("ignoring DROVER_LOG={text:?}\nhint: use error, warn, info or debug"))
         };
-        parse(text.trim()).inspect_err(warn).ok()
+        EnvFilter::try_new(drover_shared::log_filter(text.trim())).inspect_err(warn).ok()
     });
     let filter = filter.unwrap_or_else(|| EnvFilter::new(if is_service { "drover=info" } else { "off" }));
     let log = tracing_subscriber::fmt()

@@ -36,9 +36,8 @@ pub fn main<E: Engine>() -> ExitCode {
         );
         return ExitCode::from(2);
     };
-    // A bare level is for Drover's own crates, as in the orchestrator.
     let level = std::env::var("DROVER_LOG").unwrap_or_else(|_| "info".into());
-    let filter = EnvFilter::new(if level.contains('=') { level } else { format!("drover={level}") });
+    let filter = EnvFilter::new(drover_shared::log_filter(&level));
     tracing_subscriber::fmt()
         .with_env_filter(filter)
         .with_writer(io::stderr)

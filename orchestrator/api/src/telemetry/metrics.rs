@@ -11,7 +11,7 @@ use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::{ConstGauge, Gauge};
 use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
-use prometheus_client::registry::Registry;
+use prometheus_client::registry::{Metric, Registry};
 
 pub(crate) const CONTENT_TYPE: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
 
@@ -127,11 +127,27 @@ fn add_for_routers(registry: &mut Registry, fleet: &Usage) {
     }
 }
 
+/// A name, its help, and how to read it.
+type Series = (&'static str, &'static str, fn(&ModelUsage) -> u64);
+
+fn register_each<M: Default>(
+    registry: &mut Registry,
+    fleet: &Usage,
+    series: &[Series],
+    set: fn(&M, u64) -> u64,
+) where
+    Family<Labels, M>: Metric,
+{
+    for (name, help, read) in series {
+        let family = Family::<Labels, M>::default();
+        for (model, usage) in fleet {
+            set(&family.get_or_create(&vec![("model", model.clone())]), read(usage));
+        }
+        registry.register(*name, *help, family);
+    }
+}
+
 fn add_fleet(registry: &mut Registry, fleet: &Usage) {
-    type Series = (&'static str, &'static str, fn(&ModelUsage) -> u64);
-    let each = |read: fn(&ModelUsage) -> u64| {
-        fleet.iter().map(move |(name, model)| (vec![("model", name.clone())], read(model)))
-    };
     let counters: [Series; 4] = [
         ("worker_loads", "Workers that have loaded", |model| model.totals.loads),
         ("worker_deaths", "Workers that died or hung", |model| model.totals.deaths),
@@ -140,13 +156,7 @@ fn add_fleet(registry: &mut Registry, fleet: &Usage) {
             model.totals.accepted_tokens
         }),
     ];
-    for (name, help, read) in counters {
-        let family = Counters::default();
-        for (labels, value) in each(read) {
-            family.get_or_create(&labels).inc_by(value);
-        }
-        registry.register(name, help, family);
-    }
+    register_each(registry, fleet, &counters, |counter: &Counter, value| counter.inc_by(value));
     let gauges: [Series; 5] = [
         ("workers", "Loaded workers", |model| model.workers.into()),
         ("turns_waiting", "Turns that wait", |model| model.waiting.into()),
@@ -154,13 +164,7 @@ fn add_fleet(registry: &mut Registry, fleet: &Usage) {
         ("cache_held_tokens", "Tokens that running turns hold in the cache", |model| model.cache_held),
         ("cache_size_tokens", "Tokens that the cache can hold", |model| model.cache_size),
     ];
-    for (name, help, read) in gauges {
-        let family = Gauges::default();
-        for (labels, value) in each(read) {
-            family.get_or_create(&labels).set(value);
-        }
-        registry.register(name, help, family);
-    }
+    register_each(registry, fleet, &gauges, Gauge::<u64, AtomicU64>::set);
     let memory = Gauges::default();
     for (name, model) in fleet {
         for (device, bytes) in &model.memory {

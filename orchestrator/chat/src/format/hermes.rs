@@ -61,8 +61,9 @@ fn close(cursor: &mut Cursor, draft: &mut Draft) -> Reading {
 }
 
 fn write(calls: &[ToolCall]) -> String {
-    join(calls, "\n", |call| {
-        let name = Value::from(call.name.as_str());
-        format!("{OPEN}\n{{\"name\": {name}, \"arguments\": {}}}\n{CLOSE}", json_arguments(call))
-    })
+    join(calls, "\n", |call| format!("{OPEN}\n{}\n{CLOSE}", envelope(call)))
+}
+
+pub fn envelope(call: &ToolCall) -> String {
+    format!("{{\"name\": {}, \"arguments\": {}}}", Value::from(call.name.as_str()), json_arguments(call))
 }

@@ -1,10 +1,8 @@
 //! `<tool_call>[{"name": "f", "arguments": {...}}]</tool_call>`: the stand-in for a template without tools. Public sets
 //! of calls, which general models are tuned on, write them as such a list.
 
-use serde_json::Value;
-
 use super::hermes::{self, CLOSE, OPEN};
-use super::{Markup, Think, call, join, json_arguments, mistral};
+use super::{Markup, Think, call, join, mistral};
 use crate::ToolCall;
 use crate::reading::{Cursor, Draft, Reading, Step};
 
@@ -23,8 +21,5 @@ fn open(cursor: &mut Cursor, draft: &mut Draft) -> Reading {
 }
 
 fn write(calls: &[ToolCall]) -> String {
-    let item = |call: &ToolCall| {
-        format!("{{\"name\": {}, \"arguments\": {}}}", Value::from(call.name.as_str()), json_arguments(call))
-    };
-    format!("{OPEN}[{}]{CLOSE}", join(calls, ", ", item))
+    format!("{OPEN}[{}]{CLOSE}", join(calls, ", ", hermes::envelope))
 }

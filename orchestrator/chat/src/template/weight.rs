@@ -3,6 +3,9 @@
 //! minijinja's fuel counts what is allocated. But a list that holds another twice over, sixty times, is small in
 //! memory and endless to print or compare; and one nested deeply enough overflows the stack when it is dropped.
 //! So each instruction that can build a container is followed by one that weighs it as if written out.
+//!
+//! That takes minijinja's unstable `machinery`. Fuel and a bounded writer stop neither case, and only here can a list
+//! that a template spells out become one that it may `append` to.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};

@@ -5,9 +5,7 @@ use std::collections::HashMap;
 use drover_chat::{Error, ToolSpec};
 
 use crate::http::fields;
-use crate::http::json::{Content, Object, quote};
-
-const MAX_WARNINGS: usize = 16;
+use crate::http::json::{Content, Object};
 
 /// Each tool, in the order of its first declaration, and whether the model sees it.
 #[derive(Default)]
@@ -80,16 +78,11 @@ impl Toolset {
         self.tools.push((spec, shown));
     }
 
-    /// Clients offer Anthropic's own tools unasked, so refusing those would refuse the client.
     fn spec(&mut self, tool: &Object) -> Result<Option<ToolSpec>, Error> {
         let Some(kind) = tool.optional::<&str>("type")?.filter(|&kind| kind != "custom") else {
             return fields::function(tool, "input_schema").map(Some);
         };
-        if self.warnings.len() < MAX_WARNINGS {
-            let remedy = "name a provider's hosted tool in `enabled_tools`";
-            self.warnings
-                .push(format!("skipped a tool of type {}, which Drover lacks; {remedy}", quote(kind)));
-        }
+        fields::warn_of_skipped_tool(&mut self.warnings, kind);
         Ok(None)
     }
 }

@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 
 use crate::http::fields;
-use crate::http::json::{Object, quote};
+use crate::http::json::Object;
 
 /// The one parameter of the function that stands for a custom tool, whose input is free text.
 pub(super) const INPUT: &str = "input";
@@ -16,7 +16,6 @@ pub(super) const SEARCH: &str = "tool_search";
 const MAX_NAME_BYTES: usize = 64;
 /// Declarations and changes, each of which costs a pass over the tools.
 const MAX_MENTIONS: usize = 8 * MAX_TOOLS;
-const MAX_WARNINGS: usize = 16;
 
 /// The tools of `tools`, as the items of `input` have since changed them.
 #[derive(Default)]
@@ -98,12 +97,8 @@ impl Toolset {
                     (tool.or_default::<&str>("description")?, tool.or_default("parameters")?);
                 (Kind::Search, ToolSpec::new(SEARCH, about, Value::Object(schema)))
             }
-            // Codex offers `web_search` unasked, so refusing these would refuse Codex.
             other => {
-                if self.warnings.len() < MAX_WARNINGS {
-                    self.warnings
-                        .push(format!("skipped a tool of type {}, which Drover lacks", quote(other)));
-                }
+                fields::warn_of_skipped_tool(&mut self.warnings, other);
                 return Ok(());
             }
         };
