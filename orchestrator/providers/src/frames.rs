@@ -1,9 +1,14 @@
-//! Reads server-sent events as JSON, in bounded memory and linear time.
+//! Reads server-sent events as JSON, in bounded memory.
 
-use std::collections::VecDeque;
+use std::convert::Infallible;
 
+use bytes::Bytes;
 use drover_chat::Error;
+use futures::channel::mpsc::{UnboundedSender, unbounded};
+use futures::stream::BoxStream;
+use futures::{FutureExt, StreamExt};
 use serde_json::Value;
+use sse_stream::{Sse, SseStream};
 
 use crate::endpoint::Response;
 
@@ -14,7 +19,11 @@ const MAX_STREAM_BYTES: usize = 256 << 20;
 
 pub(crate) struct Frames<'a> {
     response: Response<'a>,
-    decoder: Decoder,
+    /// What goes in here comes out of `events`.
+    lines: UnboundedSender<Result<Bytes, Infallible>>,
+    events: BoxStream<'static, Result<Sse, sse_stream::Error>>,
+    /// Bytes since the last event, and in all.
+    pending: usize,
     received: usize,
     ended: bool,
     /// Whether OpenAI's `[DONE]` ended the stream.
@@ -28,15 +37,26 @@ impl<'a> Frames<'a> {
             let hint = "that is not an event stream: check `base_url`, and that the server can stream";
             return Err(response.complaint(&body).hint(hint));
         }
-        Ok(Self { response, decoder: Decoder::default(), received: 0, ended: false, done: false })
+        let (lines, receiver) = unbounded();
+        let events = SseStream::from_bytes_stream(receiver).boxed();
+        Ok(Self { response, lines, events, pending: 0, received: 0, ended: false, done: false })
     }
 
     /// The next object. An error frame, in either API's form, is an error.
     pub(crate) async fn next(&mut self) -> Result<Option<Value>, Error> {
         while !self.done {
-            match self.decoder.ready.pop_front() {
-                Some(frame) if frame.data.trim_ascii() == b"[DONE]" => self.done = true,
-                Some(frame) => return self.parse(&frame).map(Some),
+            match self.events.next().now_or_never().flatten() {
+                Some(Ok(Sse { event, data, .. })) => {
+                    self.pending = 0;
+                    match data.as_deref().unwrap_or_default().trim() {
+                        "" => {}
+                        "[DONE]" => self.done = true,
+                        data => return self.parse(&event.unwrap_or_default(), data).map(Some),
+                    }
+                }
+                Some(Err(sse_stream::Error::Utf8Parse(_))) => return Err(self.malformed()),
+                // The standard has a client skip a line that it does not know.
+                Some(Err(_)) => {}
                 None if self.ended => break,
                 None => self.receive().await?,
             }
@@ -47,11 +67,14 @@ impl<'a> Frames<'a> {
     async fn receive(&mut self) -> Result<(), Error> {
         let mut piece = Vec::new();
         self.ended = !self.response.read(&mut piece).await?;
+        (self.pending, self.received) = (self.pending + piece.len(), self.received + piece.len());
         // Some servers leave out the last blank line.
-        self.decoder.push(if self.ended { b"\n\n" } else { &piece });
-        self.received += piece.len();
-        let frame = self.decoder.line.len() + self.decoder.frame.data.len();
-        if frame > MAX_FRAME_BYTES || self.received > MAX_STREAM_BYTES {
+        let piece = if self.ended { Bytes::from_static(b"\n\n") } else { piece.into() };
+        // Line by line, since the parser drops the rest of a piece after one that it does not know.
+        for line in piece.split_inclusive(|&byte| byte == b'\n') {
+            let _ = self.lines.unbounded_send(Ok(piece.slice_ref(line)));
+        }
+        if self.pending > MAX_FRAME_BYTES || self.received > MAX_STREAM_BYTES {
             return Err(self
                 .response
                 .endpoint()
@@ -60,15 +83,13 @@ impl<'a> Frames<'a> {
         Ok(())
     }
 
-    fn parse(&self, frame: &Frame) -> Result<Value, Error> {
-        let data = String::from_utf8_lossy(&frame.data);
-        let endpoint = self.response.endpoint();
-        match serde_json::from_str(&data) {
-            _ if frame.event == "error" => Err(self.response.complaint(&data)),
+    fn parse(&self, event: &str, data: &str) -> Result<Value, Error> {
+        match serde_json::from_str(data) {
+            _ if event == "error" => Err(self.response.complaint(data)),
             Ok(Value::Object(mut object)) => {
-                let kind = object.entry("type").or_insert_with(|| frame.event.as_str().into());
+                let kind = object.entry("type").or_insert_with(|| event.into());
                 if *kind == "error" || object.get("error").is_some_and(|error| !error.is_null()) {
-                    return Err(self.response.complaint(&data));
+                    return Err(self.response.complaint(data));
                 }
                 if let Some(failed) = object.get("response").filter(|response| response["status"] == "failed")
                 {
@@ -76,72 +97,16 @@ impl<'a> Frames<'a> {
                 }
                 Ok(Value::Object(object))
             }
-            _ if self.ended => Err(endpoint.cut_short()),
-            _ => Err(endpoint.failed("sent an event that is not a JSON object")),
-        }
-    }
-}
-
-#[derive(Debug, Default, PartialEq)]
-struct Frame {
-    event: String,
-    data: Vec<u8>,
-}
-
-#[derive(Default)]
-struct Decoder {
-    line: Vec<u8>,
-    after_cr: bool,
-    frame: Frame,
-    ready: VecDeque<Frame>,
-}
-
-impl Decoder {
-    fn push(&mut self, bytes: &[u8]) {
-        for &byte in bytes {
-            match byte {
-                b'\n' if self.after_cr => {}
-                b'\n' | b'\r' => self.end_line(),
-                _ => self.line.push(byte),
-            }
-            self.after_cr = byte == b'\r';
+            _ => Err(self.malformed()),
         }
     }
 
-    fn end_line(&mut self) {
-        let line = self.line.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&self.line);
-        if line.is_empty() {
-            let frame = std::mem::take(&mut self.frame);
-            if !frame.data.trim_ascii().is_empty() {
-                self.ready.push_back(frame);
-            }
-        } else if let Some(data) = line.strip_prefix(b"data:") {
-            self.frame.data.extend_from_slice(data);
-            self.frame.data.push(b'\n');
-        } else if let Some(event) = line.strip_prefix(b"event:") {
-            self.frame.event = String::from_utf8_lossy(event.trim_ascii()).into_owned();
-        }
-        self.line.clear();
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn any_chunking_and_line_ending_gives_the_same_frames() {
-        let stream = "\u{feff}event: a\ndata:{\"é\":\ndata: 1}\n\n: ping\n\nid: 7\ndata: [DONE]\n\n";
-        let expected = [
-            Frame { event: "a".into(), data: "{\"é\":\n 1}\n".into() },
-            Frame { event: String::new(), data: " [DONE]\n".into() },
-        ];
-        for ending in ["\n", "\r\n", "\r"] {
-            for size in 1..stream.len() {
-                let mut decoder = Decoder::default();
-                stream.replace('\n', ending).as_bytes().chunks(size).for_each(|piece| decoder.push(piece));
-                assert_eq!(decoder.ready, expected, "{ending:?} in pieces of {size}");
-            }
+    fn malformed(&self) -> Error {
+        let endpoint = self.response.endpoint();
+        if self.ended {
+            endpoint.cut_short()
+        } else {
+            endpoint.failed("sent an event that is not a JSON object")
         }
     }
 }

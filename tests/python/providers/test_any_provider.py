@@ -1,5 +1,6 @@
 """What holds for both kinds of provider: the loop, failures, retries and keys."""
 
+import json
 import email.utils
 import time
 
@@ -134,6 +135,12 @@ def test_an_error_frame_ends_the_stream_with_its_cause(rig, kind, say):
     stream = rig.ask(kind, Reply([*say(text("Hello there")).frames[:4], error], then="hang"), stream=True)
     with pytest.raises(openai.APIError, match=r"It broke, \[key\]"):
         list(stream)
+
+
+def test_lines_that_the_standard_does_not_know_are_skipped(rig, kind, say):
+    first, *rest = say(text("Hello there")).frames
+    odd = json.dumps(first) + "\r\nvendor: field\r\nbare\r\n: comment"
+    assert rig.ask(kind, Reply([odd, *rest])).choices[0].message.content == "Hello there"
 
 
 def test_a_reply_that_is_not_a_stream_of_json_is_an_error(rig, kind):
