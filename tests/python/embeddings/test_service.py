@@ -61,6 +61,7 @@ def test_load_ps_and_ls_show_an_embedding_model(service, model):
     worker = worker_of(service, model)
     assert (worker["backend"], worker["state"], worker["context"]) == (model, "ready", 256)
     assert not [warning for warning in worker["warnings"] if "template" in warning]
+    assert f"{model} (embedding)" in service.drover("ls").stdout
     [listed] = [item for item in json.loads(service.drover("ls", "--json").stdout) if item["name"] == model]
     assert (listed["state"], listed["context"], listed["problem"]) == ("ready", 256, None)
 

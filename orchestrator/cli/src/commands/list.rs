@@ -22,8 +22,11 @@ pub async fn ls(client: &Client, as_json: bool) -> Result<()> {
             (false, true) => "not downloaded",
             (false, false) => "unusable",
         };
+        let task =
+            model.capabilities.iter().map(String::as_str).find(|it| ["embedding", "reranking"].contains(it));
+        let marks = task.into_iter().chain((model.name == listed.default_model).then_some("default"));
         [
-            format!("{}{}", model.name, if model.name == listed.default_model { " (default)" } else { "" }),
+            marks.fold(model.name.clone(), |name, mark| format!("{name} ({mark})")),
             or_dash(!model.backend.is_empty(), &model.backend),
             or_dash(model.size_bytes > 0, DecimalBytes(model.size_bytes)),
             or_dash(model.context > 0, model.context),
