@@ -106,7 +106,7 @@ test-faults: build
 fuzz:
 	@$(SETUP) build
 	command -v cargo-fuzz >/dev/null || cargo install --locked cargo-fuzz
-	python3 -B fuzz/run.py --folder "$(TARGET)/fuzz" $(FUZZ)
+	python3 -B fuzz/run_targets.py --folder "$(TARGET)/fuzz" $(FUZZ)
 
 # Runs the templates that the current llama.cpp carries, and prints each one's tool format.
 test-templates: export DROVER_TEST_PYTHON = $(TARGET)/venv/bin/python

@@ -1,7 +1,7 @@
 """What holds for both kinds of provider: the loop, failures, retries and keys."""
 
-import json
 import email.utils
+import json
 import time
 
 import openai
