@@ -7,12 +7,14 @@ pub(super) const FRENCH: Language = Language {
             "probe",
             "(?:re)?cherch (?:re)?vérifi consult regard examin inspect (?:re)?lanc (?:re)?lanç
              (?:ré)?exécut test interrog récup[éè]r télécharg explor analys list (?:re)?calcul réessa[iy]
-             install redémarr jett?",
+             install redémarr jett? décompress import clon affich inspect contrôl mesur compt compar trac
+             identifi localis pars nettoy filtr tri fusionn",
         ),
         ("work", "ajout utilis appell? charg remplac envo[iy] converti pass"),
         (
             "change",
-            "cré corrig modifi supprim appliqu g[ée]n[éè]r compil essa[iy] enregistr renomm réserv annul",
+            "(?:re)?cré corrig modifi supprim appliqu (?:re|ré)?g[ée]n[éè]r (?:re)?compil essa[iy] enregistr renomm
+             réserv annul déplo[iy] configur déplac copi sauvegard restaur implément refactoris",
         ),
         ("act", "{probe} {work} {change}"),
         ("object", "(?:(?:le|la|les|vous|te|lui|en|y)_|[lmt]')*"),
@@ -36,7 +38,8 @@ pub(super) const FRENCH: Language = Language {
         ),
     ],
     intent: &[
-        r"\b{will} ?(?:{adverb} )*(?:{object}(?:{act}er|lire|ouvrir|voir|écrire|commencer|procéder)\b|(?:l[ea]s? |l')\w|\w+ {thing})",
+        r"\b{will} ?(?:{adverb} )*(?:{object}(?:{act}er|lire|ouvrir|voir|écrire|commencer|procéder)\b|(?:l[ea]s? |l')\w|\w+ (?:à |sur |dans )?{thing})",
+        r"\b{will} [^,;.]{1,80} (?:et|puis) {object}{act}er\b",
         r"\b(?:je dois|il me faut|il me reste à|j'ai besoin d[e']|nous allons|on va|il faut que je) ?(?:{adverb} )*{object}(?:{probe}er?|lire|ouvrir|voir|comprendre)\b",
         r"\b(?:je dois|nous allons|on va) (?:{adverb} )+{object}(?:{act}er|écrire|mettre)\b",
         r"\bj(?:e |'){object}(?:{act}er|fer|lir|ouvrir|écrir|mettr|commencer)ai\b",
