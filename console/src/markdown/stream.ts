@@ -1,0 +1,46 @@
+import type { Token } from "marked";
+import { renderBlock } from "./block";
+import { parser } from "./parser";
+
+/** More text can change the last block, and join it to the one before, as a list's next item does. */
+const OPEN_BLOCKS = 2;
+
+/** Renders a growing text into `root`. Blocks that can no longer change are neither parsed nor touched again. */
+export class MarkdownStream {
+  private shown: string[] = [];
+  private settled = { source: "", blocks: 0 };
+
+  constructor(private root: HTMLElement) {
+    root.replaceChildren();
+  }
+
+  /** A complete text is parsed whole, since a link's definition may follow its use. */
+  update(text: string, isComplete: boolean) {
+    const source = text.replace(/\r\n?/g, "\n");
+    if (isComplete || !source.startsWith(this.settled.source)) this.settled = { source: "", blocks: 0 };
+    let [offset, index] = [this.settled.source.length, this.settled.blocks];
+    const blocks = parser.lexer(source.slice(offset)).filter(({ type }) => type !== "space");
+    blocks.forEach((token, position) => {
+      const start = source.indexOf(token.raw, offset);
+      if (start >= 0 && position === blocks.length - OPEN_BLOCKS) {
+        this.settled = { source: source.slice(0, start), blocks: index };
+      }
+      // The lexer rewrites some blocks' source. Then nothing after it settles.
+      offset = start < 0 ? Infinity : start + token.raw.length;
+      this.show(index++, token);
+    });
+    while (this.shown.length > index) {
+      this.shown.pop();
+      this.root.lastChild?.remove();
+    }
+  }
+
+  private show(index: number, token: Token) {
+    const html = parser.parser([token]);
+    if (this.shown[index] === html) return;
+    this.shown[index] = html;
+    const [old, block] = [this.root.children[index], renderBlock(html)];
+    if (old) old.replaceWith(block);
+    else this.root.append(block);
+  }
+}
