@@ -66,14 +66,15 @@ export PROMPT ?= What is 812 * 77? Tell me your plan first.
 .PHONY: bench bench-gpu build build-gguf dist eval fuzz test test-faults test-templates test-gpu gpu-peer gpu-suite lint run starter
 .NOTPARALLEL:
 
+# `drover` embeds the console, so that comes first. A build goes on without Node.js, but the tests need the page.
 build:
-	@$(SETUP) $(BUILD_STEPS)
+	@$(SETUP) $(BUILD_STEPS) $(if $(filter test,$(MAKECMDGOALS)),node) console
 	cargo build $(CARGO_FLAGS)
 	$(if $(CUDA_FLAGS),cargo build $(CARGO_FLAGS) $(CUDA_FLAGS) --bin drover-worker-safetensors-cuda)
 
 # All that a GGUF model needs.
 build-gguf:
-	@$(SETUP) $(BUILD_STEPS)
+	@$(SETUP) $(BUILD_STEPS) console
 	cargo build $(CARGO_FLAGS) --bin drover --bin drover-worker-gguf
 
 run: $(if $(filter %.gguf,$(MODEL)),build-gguf,build) $(if $(filter file,$(origin MODEL)),starter)
@@ -131,12 +132,13 @@ gpu-suite:
 	$(call suite,kernels,drover-kernel-tests,$(CUDA_FLAGS))
 
 lint:
-	@$(SETUP) $(BUILD_STEPS) python
+	@$(SETUP) $(BUILD_STEPS) python node console
 	cargo fmt --all --check
 	cargo clippy $(CARGO_FLAGS) --all-targets -- -D warnings
 	"$(TARGET)/venv/bin/python" -m ruff check
 	"$(TARGET)/venv/bin/python" -m ruff format --check
 	"$(TARGET)/venv/bin/python" -m mypy
+	PATH="$(TARGET)/node/bin:$$PATH" npm --prefix console run --silent lint
 
 # Takes a quiet Linux machine for about an hour and a half on two cores, after its builds. BENCH="--only single --rounds 1"
 # is a first try. The stock Llama is compiled for this very processor, since candle's own kernels do not choose at run time.

@@ -2,10 +2,11 @@
 # Installs what the Makefile's targets lack, on Debian, Ubuntu or macOS. Anything already there is left alone.
 # System packages come from apt or Homebrew; everything else goes under $TARGET.
 #
-# Usage: deploy/setup.sh STEP...    where a step is build, cuda, kernels, mlx, starter, python, peer, peer_source, bench_models or clients
+# Usage: deploy/setup.sh STEP...    where a step is build, cuda, kernels, mlx, node, console, starter, python, peer, peer_source, bench_models or clients
 set -euo pipefail
 cd "$(dirname "$0")/.."
 TARGET=${TARGET:-$PWD/target}
+PATH=$TARGET/node/bin:$PATH
 
 has() { command -v "$1" >/dev/null; }
 
@@ -100,6 +101,41 @@ step_mlx() {
     deploy/mlx-linux.sh "$TARGET/mlx" "$TARGET/venv/bin/python"
 }
 
+# As `engines` in console/package.json.
+NODE_VERSIONS="20.19, 22.13 or later"
+
+has_node() {
+    has npm && has node && node -e '
+        const [major, minor] = process.versions.node.split(".").map(Number);
+        process.exit(major > 22 || minor >= { 20: 19, 22: 13 }[major] ? 0 : 1)'
+}
+
+# Debian 12 and Ubuntu 24.04 have too old a Node.js, so conda-forge's comes first.
+step_node() {
+    has_node && return
+    if has micromamba; then
+        micromamba create --quiet --yes --prefix "$TARGET/node" -c conda-forge 'nodejs>=22.13'
+    else
+        install "nodejs npm" node
+    fi
+    hash -r
+    has_node || fail "the console needs Node.js $NODE_VERSIONS" "install it from https://nodejs.org"
+}
+
+# An untouched console/dist keeps cargo from linking again. The stamps go with the checkout, not with $TARGET.
+step_console() {
+    if ! has_node; then
+        echo "The console is not built, since it needs npm and Node.js $NODE_VERSIONS. All else works without it." >&2
+        return
+    fi
+    local stamps=console/node_modules sources
+    TARGET=$stamps once packages "$(digest console/package-lock.json)" \
+        npm ci --prefix console --include dev --no-audit --no-fund --loglevel error
+    sources=$(find console/src console/*.* -type f -exec cksum {} + | sort | cksum)
+    [ -e console/dist/index.html ] || rm -f $stamps/dist.stamp
+    TARGET=$stamps once dist "$sources" npm --prefix console run --silent build -- --logLevel warn
+}
+
 make_starter() {
     echo "Making the starter model from SmolLM2-135M-Instruct (a download of 270 MB)" >&2
     pip_install -r deploy/starter/requirements.txt
@@ -170,6 +206,7 @@ step_bench_models() {
 step_clients() {
     has ps || install procps ""
     [ "$(uname)" != Linux ] || has systemd-analyze || install systemd ""
+    [ "$(uname)" != Linux ] || has chromium || has chromium-browser || has google-chrome || install chromium ""
     once agents "$(digest tests/agents.json)" install_agents
     if has micromamba; then
         step_peer
@@ -179,6 +216,6 @@ step_clients() {
 }
 
 for step in "$@"; do
-    declare -F "step_$step" >/dev/null || fail "there is no step named $step" "use build, cuda, kernels, mlx, starter, python, peer, peer_source, bench_models or clients"
+    declare -F "step_$step" >/dev/null || fail "there is no step named $step" "use build, cuda, kernels, mlx, node, console, starter, python, peer, peer_source, bench_models or clients"
     "step_$step"
 done
