@@ -1,5 +1,5 @@
 import { Check, ChevronRight, FilePen, FileText, SquareCode, SquareTerminal, Wrench, X } from "lucide-preact";
-import { useState } from "preact/hooks";
+import { useRef, useState } from "preact/hooks";
 import { answerApproval } from "../api/runs";
 import { Button } from "../ui/Button";
 import { duration } from "../ui/format";
@@ -31,6 +31,7 @@ function statusOf(call: Call, isOver: boolean): [Tone, string] {
 
 export function CallView({ call, answer }: { call: Call; answer: Answer }) {
   const [chosen, choose] = useState<boolean | undefined>(undefined);
+  const header = useRef<HTMLButtonElement>(null);
   const isOver = hasEnded(answer);
   const question = call.state === "asking" && !isOver ? call.approval : undefined;
   // Nobody should approve what they cannot see. A file that was only read is seldom worth the room.
@@ -40,7 +41,7 @@ export function CallView({ call, answer }: { call: Call; answer: Answer }) {
   const hasDiff = call.name === "edit_file" && call.state === "done" && isDiff(call.output);
   return (
     <section class={question ? "call asking" : "call"} aria-label={`Call to ${call.name}`}>
-      <button class="disclosure" aria-expanded={isOpen} onClick={() => choose(!isOpen)}>
+      <button ref={header} class="disclosure" aria-expanded={isOpen} onClick={() => choose(!isOpen)}>
         <Icon />
         <strong>{call.name}</strong>
         <span class="summary">{!isOpen || hasDiff ? summarize(call.arguments) : ""}</span>
@@ -59,14 +60,25 @@ export function CallView({ call, answer }: { call: Call; answer: Answer }) {
         </>
       )}
       <Files files={call.files} images={imagesOf(call, answer)} />
-      {question && <Approval id={question.id} tool={call.name} />}
+      {question && (
+        <Approval
+          id={question.id}
+          tool={call.name}
+          onAnswer={() => header.current?.focus({ preventScroll: true })}
+        />
+      )}
     </section>
   );
 }
 
-function Approval({ id, tool }: { id: string; tool: string }) {
+/** Its buttons go away once one is pressed, so `onAnswer` has to move the focus. */
+function Approval({ id, tool, onAnswer }: { id: string; tool: string; onAnswer: () => void }) {
   const [isAnswered, setAnswered] = useState(false);
-  const answer = (approve: boolean) => () => answerApproval(id, approve).then(() => setAnswered(true));
+  const answer = (approve: boolean) => async () => {
+    onAnswer();
+    await answerApproval(id, approve);
+    setAnswered(true);
+  };
   return (
     <div class="approval">
       <span role="alert">

@@ -5,6 +5,8 @@ export class Refusal extends Error {
   constructor(
     readonly status: number,
     message: string,
+    /** A background run can be stored although it fails at once. */
+    readonly run: string | null,
   ) {
     super(message);
   }
@@ -40,7 +42,8 @@ export async function request(path: string, options: Options = {}): Promise<Resp
     signal?.throwIfAborted();
     throw new Unreachable();
   });
-  if (!response.ok) throw new Refusal(response.status, await explanation(response));
+  if (!response.ok)
+    throw new Refusal(response.status, await explanation(response), response.headers.get("x-run-id"));
   return response;
 }
 

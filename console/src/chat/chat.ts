@@ -3,7 +3,7 @@
 import { batch, computed, signal } from "@preact/signals";
 import { hasEnded, NO_ANSWER, textOf, withEvents } from "../answer/answer";
 import { startRun, streamChat } from "../api/chat";
-import { isStatus, messageOf, sleep } from "../api/client";
+import { isStatus, messageOf, Refusal, sleep, Unreachable } from "../api/client";
 import { cancelRun, deleteRun, followRun, listRuns } from "../api/runs";
 import { storesRuns } from "../api/service";
 import type { Message, RunEvent } from "../api/types";
@@ -16,7 +16,7 @@ import { eraseChat, type Exchange, saveChat, type StoredChat } from "./storage";
 const TITLE_CHARACTERS = 80;
 const RUNS_SEARCHED = 1000;
 const SEARCHES = 3;
-const LOST = "The page was closed before this answer ended.";
+const LOST = "The connection closed before this answer ended.";
 
 export class Chat {
   readonly settings = signal(lastSettings.peek());
@@ -68,14 +68,14 @@ export class Chat {
     void this.read(async (signal) => {
       await this.save();
       if (!storesRuns.peek()) return streamChat(body, signal);
-      return this.follow(await startRun(body), signal);
+      return this.follow(await this.start(body, signal), signal);
     });
   }
 
   /** Goes on reading an unfinished answer. */
   attach() {
     if (this.reading || !this.isAnswering.peek()) return;
-    void this.read(async (signal) => this.follow(this.last?.run ?? (await this.awaitRun()), signal));
+    void this.read(async (signal) => this.follow(this.last?.run ?? (await this.awaitRun(signal)), signal));
   }
 
   /** A stored run goes on without its reader. */
@@ -126,6 +126,16 @@ export class Chat {
     }
   }
 
+  private async start(body: object, signal: AbortSignal): Promise<string> {
+    try {
+      return await startRun(body);
+    } catch (error) {
+      if (error instanceof Unreachable) return this.awaitRun(signal);
+      if (error instanceof Refusal && error.run) this.runs.push(error.run);
+      throw error;
+    }
+  }
+
   private async follow(run: string, signal: AbortSignal) {
     signal.throwIfAborted();
     if (this.last?.run !== run) {
@@ -143,9 +153,10 @@ export class Chat {
     return data.find((run) => run.session_id === this.id && !this.runs.includes(run.id))?.id;
   }
 
-  /** After a reload that came before the run's name. */
-  private async awaitRun(): Promise<string> {
+  /** After a reload or a broken connection that came before the run's name. */
+  private async awaitRun(signal: AbortSignal): Promise<string> {
     for (let misses = 0; misses < SEARCHES && storesRuns.peek(); await sleep(1000)) {
+      signal.throwIfAborted();
       const run = await this.findRun().catch(() => null);
       if (run) return run;
       if (run !== null) misses++;

@@ -55,7 +55,7 @@ export function userMessage(prompt: Prompt): Message {
     if ("url" in it) images.push({ type: "image_url", image_url: { url: it.url } });
     else texts.push(it.text);
   }
-  const text = [...texts, prompt.text].filter(Boolean).join("\n\n");
+  const text = [prompt.text, ...texts].filter(Boolean).join("\n\n");
   if (!images.length) return { role: "user", content: text };
   return { role: "user", content: text ? [...images, { type: "text", text }] : images };
 }

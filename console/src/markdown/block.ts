@@ -32,9 +32,12 @@ function finishCode(pre: HTMLPreElement) {
   const language = pre.firstElementChild?.className.replace("language-", "") ?? "";
   const button = element("button", "button ghost", "Copy");
   button.onblur = button.onpointerleave = () => (button.textContent = "Copy");
-  button.onclick = () => copy(code).then(() => (button.textContent = "Copied"), report);
+  button.onclick = () => copy(pre.textContent).then(() => (button.textContent = "Copied"), report);
   const header = element("div", "code-header", element("span", "", language), button);
-  pre.replaceWith(element("div", "code", header, element("pre", "", highlight(code, language))));
+  const frame = element("div", "code", header);
+  pre.replaceWith(frame);
+  pre.replaceChildren(highlight(code, language));
+  frame.append(pre);
 }
 
 function finishTable(table: HTMLTableElement) {

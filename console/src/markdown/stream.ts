@@ -1,5 +1,6 @@
-import type { Token } from "marked";
+import type { Tokens } from "marked";
 import { renderBlock } from "./block";
+import { Listing } from "./listing";
 import { parser } from "./parser";
 
 /** More text can change the last block, and join it to the one before, as a list's next item does. */
@@ -8,6 +9,7 @@ const OPEN_BLOCKS = 2;
 /** Renders a growing text into `root`. Blocks that can no longer change are neither parsed nor touched again. */
 export class MarkdownStream {
   private shown: string[] = [];
+  private listing?: Listing;
   private settled = { source: "", blocks: 0 };
 
   constructor(private root: HTMLElement) {
@@ -27,7 +29,9 @@ export class MarkdownStream {
       }
       // The lexer rewrites some blocks' source. Then nothing after it settles.
       offset = start < 0 ? Infinity : start + token.raw.length;
-      this.show(index++, token);
+      const isGrowing = !isComplete && position === blocks.length - 1;
+      if (isGrowing && token.type === "code") this.showListing(index++, token as Tokens.Code);
+      else this.show(index++, parser.parser([token]));
     });
     while (this.shown.length > index) {
       this.shown.pop();
@@ -35,12 +39,19 @@ export class MarkdownStream {
     }
   }
 
-  private show(index: number, token: Token) {
-    const html = parser.parser([token]);
+  private showListing(index: number, token: Tokens.Code) {
+    const pre = this.show(index, parser.parser([{ ...token, text: "" }]))?.querySelector("pre");
+    if (pre) this.listing = new Listing(pre, token.lang?.split(/\s/)[0] ?? "");
+    this.listing?.update(token.text);
+  }
+
+  /** Gives the block, if it had to be made anew. */
+  private show(index: number, html: string): HTMLElement | undefined {
     if (this.shown[index] === html) return;
     this.shown[index] = html;
     const [old, block] = [this.root.children[index], renderBlock(html)];
     if (old) old.replaceWith(block);
     else this.root.append(block);
+    return block;
   }
 }
