@@ -140,7 +140,7 @@ def test_an_error_frame_ends_the_stream_with_its_cause(rig, kind, say):
 def test_lines_that_the_standard_does_not_know_are_skipped(rig, kind, say):
     first, *rest = say(text("Hello there")).frames
     odd = json.dumps(first) + "\r\nvendor: field\r\nbare\r\n: comment"
-    assert rig.ask(kind, Reply([odd, *rest])).choices[0].message.content == "Hello there"
+    assert rig.ask(kind, Reply([odd, *rest]))["choices"][0]["message"]["content"] == "Hello there"
 
 
 def test_a_reply_that_is_not_a_stream_of_json_is_an_error(rig, kind):
