@@ -1,16 +1,21 @@
 //! The way into the loop: finds the model, checks the request and gathers its tools.
 
+use std::future::ready;
 use std::sync::Arc;
+use std::time::Duration;
 
 use drover_chat::{
     Caller, EmbedRequest, Embeddings, Error, ErrorKind, Event, Ranking, Request, RerankRequest,
 };
 use futures::stream::BoxStream;
+use futures::{StreamExt, TryFutureExt, TryStreamExt};
 
-use crate::approvals::Approvals;
+use crate::approvals::{APPROVAL_TIMEOUT, Approvals, Receipt};
 use crate::enabled_tools::EnabledTools;
 use crate::folder_notes::FolderNotes;
-use crate::run::{Plan, Run};
+use crate::output::{Entries, Entry};
+use crate::plan::Plan;
+use crate::run::{Resumption, Run, Saved, State};
 use crate::{Model, ModelCard, ModelSource, Offer, Scope, ToolSource, output, text};
 
 pub type EventStream = BoxStream<'static, Result<Event, Error>>;
@@ -34,6 +39,30 @@ struct Shared {
     tools: Arc<dyn ToolSource>,
     approvals: Approvals,
     folder_notes: FolderNotes,
+}
+
+/// A run that is ready to start.
+pub struct Prepared {
+    plan: Plan,
+    start: Resumption,
+    approvals: Approvals,
+    tools: Arc<dyn ToolSource>,
+}
+
+impl Prepared {
+    /// The name that the request's resolved to.
+    pub fn model(&self) -> &str {
+        self.plan.model.name()
+    }
+
+    /// As [`Agent::run`]. A call waits for approval for as long as `patience`.
+    pub fn run(self, patience: Duration) -> Entries {
+        let Self { plan, start: Resumption { state, recorded, question }, approvals, tools } = self;
+        output::stream(move |output| async move {
+            let _tools = tools;
+            Run { plan, approvals, patience, output, state, recorded, question }.respond().await
+        })
+    }
 }
 
 impl Agent {
@@ -63,20 +92,38 @@ impl Agent {
     /// [`Event::Started`].
     pub fn run(&self, request: Request) -> EventStream {
         let agent = self.clone();
-        output::stream(move |output| async move {
-            let plan = agent.plan(request).await?;
-            // After a reload, a response keeps its tools' servers running, and no model but its own.
-            let (approvals, _tools) = (agent.0.approvals.clone(), Arc::clone(&agent.0.tools));
-            drop(agent);
-            approvals.check(&plan)?;
-            Run::new(plan, &approvals, output).respond().await
-        })
+        let entries = async move {
+            let prepared = agent.prepare(Request { background: false, ..request }, None).await?;
+            Ok(prepared.run(APPROVAL_TIMEOUT))
+        };
+        let event = |entry| ready(Ok(if let Entry::Event(event) = entry { Some(event) } else { None }));
+        entries.try_flatten_stream().try_filter_map(event).boxed()
+    }
+
+    /// Makes every check that needs no turn of the model.
+    pub async fn prepare(&self, request: Request, resumption: Option<Resumption>) -> Result<Prepared, Error> {
+        let had = resumption.as_ref().and_then(|it| it.state.folder_note.clone());
+        let (plan, folder_note) = self.plan(request, had).await?;
+        self.0.approvals.check(&plan)?;
+        let start = match resumption {
+            Some(resumption) => resumption.check(&plan).map(|()| resumption)?,
+            None => {
+                Resumption { state: State::new(&plan, folder_note), recorded: Vec::new(), question: None }
+            }
+        };
+        // After a reload, a response keeps its tools' servers running, and no model but its own.
+        Ok(Prepared { plan, start, approvals: self.0.approvals.clone(), tools: Arc::clone(&self.0.tools) })
+    }
+
+    /// For [`prepare`](Self::prepare).
+    pub fn resume(&self, caller: &Caller, saved: Saved) -> Result<Resumption, Error> {
+        Resumption::new(saved, caller, &self.0.approvals)
     }
 
     /// The size of the prompt that [`run`](Self::run) would start with, server tools included.
     pub async fn count_tokens(&self, request: Request) -> Result<u32, Error> {
-        let plan = self.plan(request).await?;
-        plan.model.count_tokens(plan.turn(plan.request.messages.clone())).await
+        let (plan, _) = self.plan(request, None).await?;
+        plan.model.count_tokens(plan.turn(&[])).await
     }
 
     pub async fn embed(&self, request: EmbedRequest) -> Result<Embeddings, Error> {
@@ -103,20 +150,19 @@ impl Agent {
     }
 
     /// Answers an `approval_required` event. Only the caller that made the request may, and only once.
-    pub fn approve(&self, caller: &Caller, approval_id: &str, approve: bool) -> Result<(), Error> {
+    pub fn approve(&self, caller: &Caller, approval_id: &str, approve: bool) -> Result<Receipt, Error> {
         self.0.approvals.answer(caller, approval_id, approve)
     }
 
-    async fn plan(&self, mut request: Request) -> Result<Plan, Error> {
+    /// Also gives the note on the work folder, which is the one that the run `had`, if any.
+    async fn plan(&self, mut request: Request, had: Option<String>) -> Result<(Plan, Option<String>), Error> {
         request.validate()?;
         let model = self.find_model(&request.model, None).await?;
         request.options = request.options.or(model.defaults());
         let mut tools = EnabledTools::gather(&request, model.as_ref(), self.0.tools.as_ref()).await?;
         tools.instruct(&mut request.messages);
-        if let Some(note) = tools.folder_note.take() {
-            self.0.folder_notes.add(&mut request, note);
-        }
-        Ok(Plan { request, model, tools })
+        let note = tools.folder_note.take().and_then(|note| self.0.folder_notes.add(&mut request, note, had));
+        Ok((Plan { request, model, tools }, note))
     }
 
     /// An empty name means the default. Without a `hint`, an error lists the models.

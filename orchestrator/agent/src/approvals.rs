@@ -11,9 +11,9 @@ use tokio::sync::oneshot;
 use tokio::time::{Instant, timeout_at};
 
 use crate::Tool;
-use crate::run::Plan;
+use crate::plan::Plan;
 
-/// No answer for this long denies the call.
+/// No answer for this long denies the call, except in a background run.
 pub const APPROVAL_TIMEOUT: Duration = Duration::from_secs(600);
 
 #[derive(Clone, Default)]
@@ -25,15 +25,21 @@ pub(crate) struct Approvals {
 struct Waiting {
     caller: Caller,
     deadline: Instant,
-    answer: oneshot::Sender<bool>,
+    answer: oneshot::Sender<Answer>,
+}
+
+pub(crate) struct Answer {
+    pub(crate) approves: bool,
+    /// Tells the client that its answer has been taken.
+    pub(crate) receipt: oneshot::Sender<()>,
 }
 
 /// An open question. Dropping it withdraws the question.
-pub(crate) struct Question<'a> {
-    pub(crate) id: String,
-    approvals: &'a Approvals,
+pub(crate) struct Question {
+    id: String,
+    approvals: Approvals,
     deadline: Instant,
-    answer: oneshot::Receiver<bool>,
+    answer: oneshot::Receiver<Answer>,
 }
 
 /// Lets a config be refused before anything has been built from it.
@@ -76,7 +82,7 @@ impl Approvals {
         }
         let needed = plan.tools.server().iter().find(|tool| self.needed(tool.as_ref(), options));
         match needed.map(|tool| &tool.spec().name) {
-            Some(name) if !plan.request.sees_approvals => {
+            Some(name) if !plan.request.sees_approvals && !plan.request.background => {
                 let message = format!(
                     "`{name}` needs approval, but this request would not see the `approval_required` event"
                 );
@@ -89,35 +95,49 @@ impl Approvals {
         }
     }
 
-    pub(crate) fn ask(&self, caller: &Caller) -> Question<'_> {
-        let id = format!("approval_{}", uuid::Uuid::new_v4().simple());
-        let deadline = Instant::now() + APPROVAL_TIMEOUT;
+    pub(crate) fn ask(&self, caller: &Caller, id: &str, patience: Duration) -> Question {
+        let deadline = Instant::now() + patience;
         let (sender, answer) = oneshot::channel();
-        self.waiting.lock().insert(id.clone(), Waiting { caller: caller.clone(), deadline, answer: sender });
-        Question { id, approvals: self, deadline, answer }
+        self.waiting.lock().insert(id.into(), Waiting { caller: caller.clone(), deadline, answer: sender });
+        Question { id: id.into(), approvals: self.clone(), deadline, answer }
     }
 
-    pub(crate) fn answer(&self, caller: &Caller, id: &str, approve: bool) -> Result<(), Error> {
+    pub(crate) fn answer(&self, caller: &Caller, id: &str, approves: bool) -> Result<Receipt, Error> {
         let mut waiting = self.waiting.lock();
         // Another caller learns nothing, not even that the id exists.
         let open =
             waiting.get(id).is_some_and(|call| call.caller == *caller && Instant::now() < call.deadline);
-        if open && waiting.remove(id).is_some_and(|call| call.answer.send(approve).is_ok()) {
-            return Ok(());
+        let (receipt, taken) = oneshot::channel();
+        if open
+            && waiting.remove(id).is_some_and(|call| call.answer.send(Answer { approves, receipt }).is_ok())
+        {
+            return Ok(Receipt(taken));
         }
         Err(Error::new(ErrorKind::NotFound, "no call is waiting for this approval")
-            .hint("answer once, within ten minutes, with the API key that made the request"))
+            .hint("answer once, in time, with the API key that made the request"))
     }
 }
 
-impl Question<'_> {
+/// For an answer that a run has been handed.
+#[derive(Debug)]
+pub struct Receipt(oneshot::Receiver<()>);
+
+impl Receipt {
+    /// Waits until the run has taken the answer, and if it is a background run, has stored it.
+    pub async fn taken(self) -> Result<(), Error> {
+        let stopped = |_| Error::new(ErrorKind::Unavailable, "the run stopped before it took the answer");
+        self.0.await.map_err(stopped).map_err(|error| error.hint("if it is a background run, answer again"))
+    }
+}
+
+impl Question {
     /// `None` when the time ran out.
-    pub(crate) async fn answer(mut self) -> Option<bool> {
+    pub(crate) async fn answer(mut self) -> Option<Answer> {
         timeout_at(self.deadline, &mut self.answer).await.ok()?.ok()
     }
 }
 
-impl Drop for Question<'_> {
+impl Drop for Question {
     fn drop(&mut self) {
         self.approvals.waiting.lock().remove(&self.id);
     }

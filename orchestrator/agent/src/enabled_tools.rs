@@ -5,16 +5,18 @@ use std::sync::Arc;
 use drover_chat::{Error, Message, Request, ToolCall, ToolChoice, ToolSpec};
 use serde_json::Value;
 
-use crate::{Model, Offer, Scope, Tool, ToolSource, text, transcript};
+use crate::{FileWatch, Model, Offer, Scope, Tool, ToolSource, text, transcript};
 
 const MAX_SCHEMA_FAULTS: usize = 5;
 const MAX_FAULT_BYTES: usize = 400;
 
+#[derive(Default)]
 pub(crate) struct EnabledTools {
     client: Vec<ToolSpec>,
     server: Vec<Arc<dyn Tool>>,
     pub(crate) hosted: Vec<String>,
     pub(crate) folder_note: Option<String>,
+    pub(crate) watch: Option<Arc<dyn FileWatch>>,
 }
 
 impl EnabledTools {
@@ -23,8 +25,7 @@ impl EnabledTools {
         model: &dyn Model,
         source: &dyn ToolSource,
     ) -> Result<Self, Error> {
-        let mut tools =
-            Self { client: request.tools.clone(), server: Vec::new(), hosted: Vec::new(), folder_note: None };
+        let mut tools = Self { client: request.tools.clone(), ..Self::default() };
         let names = request.options.enabled_tools.as_deref();
         let enabled = request.options.enable_tools.unwrap_or(names.is_some());
         if enabled && request.raw_prompt.is_none() {
@@ -33,10 +34,13 @@ impl EnabledTools {
                 session_id: request.session_id.clone(),
                 workdir: request.workdir.clone(),
                 read_only: request.options.read_only == Some(true),
+                storage: request.storage.clone(),
+                background: request.background,
                 enabled: request.options.enabled_tools.clone(),
             };
             let (offer, hosted) = (source.offer(&scope).await?, model.hosted_tools());
             tools.folder_note.clone_from(&offer.folder_note);
+            tools.watch.clone_from(&offer.watch);
             match names {
                 Some(names) => {
                     if tools.pick(names, offer, hosted).is_err() {

@@ -19,21 +19,21 @@ pub(crate) struct FolderNotes {
 }
 
 impl FolderNotes {
-    pub(crate) fn add(&self, request: &mut Request, current: String) {
+    /// Gives the note that it added. A run that is resumed names the one that it `had`.
+    pub(crate) fn add(&self, request: &mut Request, current: String, had: Option<String>) -> Option<String> {
         let has_begun = request.messages.iter().any(|message| message.role == Role::Assistant);
-        let Some(first) = request.messages.iter_mut().find(|message| message.role == Role::User) else {
-            return;
-        };
+        let first = request.messages.iter_mut().find(|message| message.role == Role::User)?;
         let key =
             self.hasher.hash_one((&request.caller, &request.session_id, &request.workdir, &first.content));
         let mut notes = self.notes.lock();
         let earlier = notes.iter().position(|(known, _)| *known == key).and_then(|at| notes.remove(at));
-        let note = earlier.filter(|_| has_begun).map_or(current, |(_, note)| note);
+        let note = had.or(earlier.filter(|_| has_begun).map(|(_, note)| note)).unwrap_or(current);
         if !note.is_empty() {
             first.content = format!("{note}\n\n{}", first.content);
             first.images.iter_mut().for_each(|(at, _)| *at += note.len() + 2);
         }
-        notes.push_front((key, note));
+        notes.push_front((key, note.clone()));
         notes.truncate(REMEMBERED);
+        Some(note)
     }
 }

@@ -8,6 +8,7 @@ use drover_chat::{
     TokenLogprobs, ToolCall, ToolChoice, ToolSpec, Usage,
 };
 use futures::stream::BoxStream;
+use serde::{Deserialize, Serialize};
 
 pub type DeltaStream = BoxStream<'static, Result<Delta, Error>>;
 
@@ -21,6 +22,11 @@ pub trait Model: Send + Sync {
     /// Tools that run on the provider's side.
     fn hosted_tools(&self) -> &[&'static str] {
         &[]
+    }
+
+    /// Whether it can go on with a turn from its [`Progress`].
+    fn resumes_turns(&self) -> bool {
+        false
     }
 
     /// Generates one assistant turn. Dropping the stream cancels it.
@@ -81,10 +87,25 @@ pub struct Turn {
     pub max_calls: Option<u32>,
     pub caller: Caller,
     pub session_id: Option<String>,
+    /// Asks a local model for [`Delta::Progress`]. It goes on after what is listed, and repeats no delta of that.
+    pub progress: Option<Vec<Progress>>,
+}
+
+/// Some output as a local model wrote it. It follows the deltas that it gave.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Progress {
+    /// Names the model's files. Only in a turn's first.
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub weights: String,
+    pub tokens: Vec<u32>,
+    pub text: String,
+    pub text_ends: Vec<u32>,
+    pub cached_tokens: u32,
 }
 
 /// A turn is `Started`, then any other deltas, then one `End`. An error may end it at any point.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Delta {
     Started {
         prompt_tokens: u32,
@@ -119,6 +140,7 @@ pub enum Delta {
     WorkerRestarted {
         reason: String,
     },
+    Progress(Progress),
     /// `reason` may be `Stop` after calls: the loop decides what the response's reason is.
     End {
         reason: FinishReason,

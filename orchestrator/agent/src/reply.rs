@@ -4,9 +4,10 @@ use std::collections::HashSet;
 
 use drover_chat::{Arguments, Error, ErrorKind, Event, FinishReason, Message, Role, ToolCall, Usage};
 use futures::StreamExt;
+use serde::{Deserialize, Serialize};
 
 use crate::enabled_tools::EnabledTools;
-use crate::output::Output;
+use crate::output::{Entry, Output};
 use crate::streamed::Streamed;
 use crate::{Delta, DeltaStream, text};
 
@@ -37,9 +38,19 @@ pub(crate) struct Terms<'a> {
     pub(crate) max_calls: u32,
     pub(crate) used_ids: &'a HashSet<String>,
     pub(crate) withhold_text: bool,
+    pub(crate) recording: Recording,
+}
+
+/// When a turn's deltas go to the journal.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Recording {
+    Never,
+    AtProgress,
+    AtOnce,
 }
 
 /// A call, or what the model meant for one.
+#[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct Attempt {
     pub(crate) call: ToolCall,
     pub(crate) broken: Option<Broken>,
@@ -47,14 +58,16 @@ pub(crate) struct Attempt {
     pub(crate) is_sent: bool,
 }
 
+#[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct Broken {
     pub(crate) raw: String,
     problem: String,
 }
 
 impl Reply {
-    /// `deltas` is past its `Started`.
+    /// `deltas` is past its `Started`. `recorded` comes before it, and has been read by an earlier service.
     pub(crate) async fn read(
+        recorded: Vec<Delta>,
         mut deltas: DeltaStream,
         terms: Terms<'_>,
         output: &mut Output,
@@ -70,37 +83,64 @@ impl Reply {
             ending: (0, 0),
             streamed: None,
         };
+        output.is_muted = true;
+        for delta in recorded {
+            reply.pass_on(delta, &terms, output).await?;
+        }
+        output.is_muted = false;
+        let mut unrecorded = Vec::new();
         while let Some(delta) = deltas.next().await {
-            let delta = delta?;
-            let is_end = matches!(delta, Delta::End { .. });
-            let ends_call = is_end || matches!(delta, Delta::Call(_) | Delta::BrokenCall { .. });
-            let event = reply.take(delta, &terms);
-            let events = match (&mut reply.streamed, event) {
-                (Some(_), _) if ends_call => reply.end_streamed(is_end)?,
-                (Some(streamed), Some(event)) if !matches!(event, Event::ToolArguments { .. }) => {
-                    streamed.held.push(event);
-                    Vec::new()
-                }
-                (_, event) => Vec::from_iter(event),
-            };
-            reply.overran |=
-                reply.attempts.len() > terms.max_calls as usize && reply.attempts.pop().is_some();
-            for event in events {
-                match event {
-                    Event::Text(_) | Event::Logprobs(_) if terms.withhold_text => reply.withheld.push(event),
-                    Event::ToolEnd { .. } => {
-                        reply.withheld.clear();
-                        output.end_passage();
-                        output.send(event).await;
-                    }
-                    _ => output.send(event).await,
-                }
+            let delta = reply.with_id(delta?, &terms);
+            if let Delta::End { .. } = delta {
+                return reply.pass_on(delta, &terms, output).await.map(|()| reply);
             }
-            if is_end {
-                return Ok(reply);
+            let is_due = terms.recording == Recording::AtOnce || matches!(delta, Delta::Progress(_));
+            unrecorded.extend((terms.recording != Recording::Never).then(|| delta.clone()));
+            reply.pass_on(delta, &terms, output).await?;
+            if is_due {
+                output.give(Entry::Deltas(std::mem::take(&mut unrecorded))).await;
             }
         }
         Err(cut_short())
+    }
+
+    /// A streamed call gets its id before it is recorded, so that a replay gives it the same.
+    fn with_id(&self, mut delta: Delta, terms: &Terms) -> Delta {
+        if let (Delta::Arguments { id, .. }, None) = (&mut delta, &self.streamed)
+            && (id.is_empty()
+                || terms.used_ids.contains(id)
+                || self.attempts.iter().any(|it| it.call.id == *id))
+        {
+            *id = ToolCall::new("", Arguments::new()).id;
+        }
+        delta
+    }
+
+    async fn pass_on(&mut self, delta: Delta, terms: &Terms<'_>, output: &mut Output) -> Result<(), Error> {
+        let is_end = matches!(delta, Delta::End { .. });
+        let ends_call = is_end || matches!(delta, Delta::Call(_) | Delta::BrokenCall { .. });
+        let event = self.take(delta, terms);
+        let events = match (&mut self.streamed, event) {
+            (Some(_), _) if ends_call => self.end_streamed(is_end)?,
+            (Some(streamed), Some(event)) if !matches!(event, Event::ToolArguments { .. }) => {
+                streamed.held.push(event);
+                Vec::new()
+            }
+            (_, event) => Vec::from_iter(event),
+        };
+        self.overran |= self.attempts.len() > terms.max_calls as usize && self.attempts.pop().is_some();
+        for event in events {
+            match event {
+                Event::Text(_) | Event::Logprobs(_) if terms.withhold_text => self.withheld.push(event),
+                Event::ToolEnd { .. } => {
+                    self.withheld.clear();
+                    output.end_passage();
+                    output.send(event).await;
+                }
+                _ => output.send(event).await,
+            }
+        }
+        Ok(())
     }
 
     /// Gives the events that were waiting for the streamed call to end.
@@ -130,8 +170,6 @@ impl Reply {
             if !is_known || self.attempts.len() >= terms.max_calls as usize {
                 return None;
             }
-            let is_used = terms.used_ids.contains(&id) || self.attempts.iter().any(|it| it.call.id == id);
-            let id = if id.is_empty() || is_used { ToolCall::new("", Arguments::new()).id } else { id };
             self.streamed = Some(Streamed::new(id, name, for_client));
         }
         self.streamed.as_mut().map(|streamed| streamed.extend(text))
@@ -139,7 +177,7 @@ impl Reply {
 
     fn take(&mut self, delta: Delta, terms: &Terms) -> Option<Event> {
         match delta {
-            Delta::Started { .. } => None,
+            Delta::Started { .. } | Delta::Progress(_) => None,
             Delta::Arguments { id, name, text } => self.stream_arguments(id, name, text, terms),
             Delta::Text(text) => {
                 self.message.content.push_str(&text);
@@ -167,7 +205,7 @@ impl Reply {
             Delta::HostedEnd { tool_call_id, result, is_error } => {
                 self.ending = (self.message.content.len(), self.message.reasoning.len());
                 let result = text::cut(&result, MAX_HOSTED_RESULT_BYTES, "to 64 KiB");
-                Some(Event::ToolEnd { tool_call_id, result, is_error })
+                Some(Event::ToolEnd { tool_call_id, result, is_error, files: Vec::new() })
             }
             Delta::WorkerRestarted { reason } => Some(Event::WorkerRestarted { reason }),
             Delta::End { reason, usage, opaque } => {

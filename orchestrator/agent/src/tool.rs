@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use drover_chat::{Arguments, Caller, Error, Image, ToolSpec};
+use drover_chat::{Arguments, Caller, Error, FileCard, Image, Storage, ToolSpec};
 use tokio::sync::mpsc;
 
 #[async_trait]
@@ -57,6 +57,8 @@ pub struct Scope {
     pub session_id: Option<String>,
     pub workdir: Option<String>,
     pub read_only: bool,
+    pub storage: Storage,
+    pub background: bool,
     /// The only tools that the request wants, if it names them. A source need not wait for the others.
     pub enabled: Option<Vec<String>>,
 }
@@ -66,10 +68,20 @@ pub struct Offer {
     pub tools: Vec<Arc<dyn Tool>>,
     /// What the model should know of its work folder.
     pub folder_note: Option<String>,
+    pub watch: Option<Arc<dyn FileWatch>>,
     /// The skills that the skill tools reach, for listings.
     pub skills: Vec<SkillCard>,
     /// What failed to load, each with its remedy.
     pub warnings: Vec<String>,
+}
+
+/// Finds what a call leaves in the work folder.
+#[async_trait]
+pub trait FileWatch: Send + Sync {
+    async fn before_call(&self);
+
+    /// Keeps a copy of each file that is new or changed, for clients to fetch.
+    async fn after_call(&self) -> Vec<FileCard>;
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -1,25 +1,21 @@
-//! The conversation as it grows during one response.
+//! What one response adds to the conversation.
 
 use drover_chat::{Message, Role};
+use serde::{Deserialize, Serialize};
 
 use crate::text;
 
 /// A result is never cut below this.
 const MIN_RESULT_BYTES: usize = 256;
 
+#[derive(Default, Serialize, Deserialize)]
 pub(crate) struct Transcript {
     messages: Vec<Message>,
-    /// How many came with the request.
-    given: usize,
     /// Each note, after the index of the result that carries it.
     notes: Vec<(usize, String)>,
 }
 
 impl Transcript {
-    pub(crate) fn new(messages: Vec<Message>) -> Self {
-        Self { given: messages.len(), messages, notes: Vec::new() }
-    }
-
     pub(crate) fn messages(&self) -> &[Message] {
         &self.messages
     }
@@ -46,13 +42,13 @@ impl Transcript {
 
     /// Cuts this response's longest results to `share` of their size, and by half at least.
     ///
-    /// Returns whether there was anything left to cut. The client's own messages are never touched.
+    /// Returns whether there was anything left to cut.
     pub(crate) fn shorten_results(&mut self, share: f64) -> bool {
         if !self.can_shorten() {
             return false;
         }
         let limit = ((self.longest_result() as f64 * share.min(0.5)) as usize).max(MIN_RESULT_BYTES);
-        for result in self.messages.iter_mut().skip(self.given).filter(|message| message.role == Role::Tool) {
+        for result in self.messages.iter_mut().filter(|message| message.role == Role::Tool) {
             result.content = text::cut(&result.content, limit, "to fit the model's context");
         }
         true
@@ -63,12 +59,12 @@ impl Transcript {
     }
 
     fn longest_result(&self) -> usize {
-        let results = self.messages.iter().skip(self.given).filter(|message| message.role == Role::Tool);
+        let results = self.messages.iter().filter(|message| message.role == Role::Tool);
         results.map(|result| result.content.len()).max().unwrap_or(0)
     }
 
-    pub(crate) fn into_appended(mut self) -> Vec<Message> {
-        self.messages.split_off(self.given)
+    pub(crate) fn into_messages(self) -> Vec<Message> {
+        self.messages
     }
 }
 

@@ -1,7 +1,9 @@
 //! The one error type that crosses crates. Front ends map its kind to a status.
 
+use serde::{Deserialize, Serialize};
+
 /// What failed and why, and what to do about it.
-#[derive(Clone, Debug, PartialEq, thiserror::Error)]
+#[derive(Clone, Debug, PartialEq, thiserror::Error, Serialize, Deserialize)]
 #[error("{message}{}", hint.as_ref().map(|hint| format!("\nhint: {hint}")).unwrap_or_default())]
 pub struct Error {
     pub kind: ErrorKind,
@@ -14,7 +16,7 @@ pub struct Error {
     pub retry_after: Option<u32>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum ErrorKind {
     InvalidRequest,
     ContextOverflow {
@@ -37,6 +39,8 @@ pub enum ErrorKind {
     Upstream,
     /// The service is stopping.
     Unavailable,
+    /// A stored run was cancelled.
+    Cancelled,
     Internal,
 }
 
@@ -84,6 +88,7 @@ impl ErrorKind {
             Self::WorkerDied => "worker_died",
             Self::Upstream => "upstream_failed",
             Self::Unavailable => "unavailable",
+            Self::Cancelled => "cancelled",
             Self::Internal => "internal",
         }
     }

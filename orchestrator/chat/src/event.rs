@@ -1,9 +1,11 @@
 //! What a response is made of.
 
+use serde::{Deserialize, Serialize, Serializer};
+
 use crate::{Arguments, Message, ToolCall};
 
 /// A response is `Started`, then any other events, then one `Finish`. An error may end it at any point.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Event {
     /// The model accepted the first turn, so no error from here on is the request's fault.
     /// `model` is the resolved name; `prompt_tokens` is zero when a provider has not said.
@@ -36,6 +38,8 @@ pub enum Event {
         tool_call_id: String,
         result: String,
         is_error: bool,
+        /// What the call created or changed in the work folder.
+        files: Vec<FileCard>,
     },
     ApprovalRequired {
         tool_call_id: String,
@@ -54,7 +58,7 @@ pub enum Event {
     Finish(Finish),
 }
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Finish {
     pub reason: FinishReason,
     pub usage: Usage,
@@ -62,7 +66,7 @@ pub struct Finish {
     pub messages: Vec<Message>,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum FinishReason {
     Stop,
     /// This stop string matched.
@@ -73,7 +77,8 @@ pub enum FinishReason {
     Refusal,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
 pub struct Usage {
     /// Includes `cached_tokens`.
     pub prompt_tokens: u32,
@@ -86,17 +91,33 @@ pub struct Usage {
     pub retry_prompt_tokens: u32,
 }
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct TokenLogprobs {
     pub chosen: Logprob,
     pub top: Vec<Logprob>,
 }
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Logprob {
     /// A token may hold part of a character.
     pub bytes: Vec<u8>,
+    #[serde(serialize_with = "finite")]
     pub logprob: f32,
+}
+
+/// A file that a tool made, or that a client uploaded.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct FileCard {
+    pub id: String,
+    /// Its path within the work folder.
+    pub name: String,
+    pub bytes: u64,
+    pub media_type: String,
+}
+
+/// JSON has no infinity.
+fn finite<S: Serializer>(logprob: &f32, serializer: S) -> Result<S::Ok, S::Error> {
+    serializer.serialize_f32(logprob.max(f32::MIN))
 }
 
 impl std::ops::AddAssign for Usage {

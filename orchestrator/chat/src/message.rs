@@ -12,7 +12,8 @@ pub const NUDGE: &str =
     "You described a plan but made no tool call. Call a tool now, or give your final answer.";
 
 /// One message. Reasoning and calls are fields, never markup inside `content`.
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
 pub struct Message {
     pub role: Role,
     pub content: String,
@@ -55,7 +56,7 @@ pub struct Opaque {
     pub blocks: Vec<Value>,
 }
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct ToolCall {
     pub id: String,
     pub name: String,
@@ -63,7 +64,8 @@ pub struct ToolCall {
 }
 
 /// A tool as the model sees it.
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
 pub struct ToolSpec {
     pub name: String,
     pub description: String,

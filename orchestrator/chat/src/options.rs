@@ -1,6 +1,6 @@
 //! The request fields that a model's `defaults` can fill.
 
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
 use crate::Error;
@@ -9,7 +9,7 @@ use crate::limits::{self, at_most, shallow, within};
 const REASONING_EFFORTS: [&str; 7] = ["none", "minimal", "low", "medium", "high", "xhigh", "max"];
 
 /// Every field is optional, because unset differs from zero or empty.
-#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Options {
     pub temperature: Option<f32>,
@@ -27,7 +27,7 @@ pub struct Options {
     pub reasoning_effort: Option<String>,
     /// Most tokens of reasoning in a turn. Zero turns reasoning off.
     pub thinking_budget: Option<u32>,
-    /// An Anthropic client's `thinking`, forwarded to an Anthropic provider.
+    /// An Anthropic client's `thinking`, forwarded to an Anthropic provider. A config cannot set it.
     #[serde(skip)]
     pub thinking: Option<Value>,
     pub chat_template_kwargs: Option<Map<String, Value>>,

@@ -2,12 +2,14 @@
 
 use std::collections::HashSet;
 
+use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::limits::{self, at_most, shallow, shallow_members, within};
 use crate::{Error, Message, Options, Role, ToolSpec};
 
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
 pub struct Request {
     /// Names the request in logs.
     pub id: String,
@@ -34,15 +36,27 @@ pub struct Request {
     pub caller: Caller,
     /// Whether the client will see an `approval_required` event in time to answer it.
     pub sees_approvals: bool,
+    /// The run outlives its connection and the service.
+    pub background: bool,
+    pub storage: Storage,
+}
+
+/// Where a request's files belong, if that is neither a session nor a scratch folder.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Storage {
+    /// The stored run that keeps what the tools make.
+    pub run: Option<String>,
+    /// The first run of a chain of responses, all of which work in its folder.
+    pub chain: Option<String>,
 }
 
 /// Who asks. Sessions and approvals are private to a caller.
 ///
 /// It holds a digest of the API key, never the key; on a service without keys it is empty.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Caller(pub String);
 
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub enum ToolChoice {
     #[default]
     Auto,
@@ -51,7 +65,7 @@ pub enum ToolChoice {
     Named(String),
 }
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum ResponseFormat {
     JsonObject,
     /// `strict` is for providers. A local model is always held to the schema.

@@ -29,6 +29,10 @@ impl Model for LocalModel {
         &self.entry.config.defaults
     }
 
+    fn resumes_turns(&self) -> bool {
+        true
+    }
+
     fn turn(&self, turn: Turn) -> DeltaStream {
         // A task drains the worker, so a slow client holds no place in its batch. The context bounds the queue.
         let (deltas, mut received) = mpsc::unbounded_channel();

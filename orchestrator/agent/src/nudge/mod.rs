@@ -1,5 +1,7 @@
 //! When to prompt again a model that announced an action and did not take it.
 
+use serde::{Deserialize, Serialize};
+
 mod detect;
 mod grammar;
 mod languages;
@@ -11,7 +13,7 @@ const MAX_IN_A_ROW: u32 = 3;
 const MAX_IN_A_RESPONSE: u32 = 6;
 
 /// The nudges of one response.
-#[derive(Default)]
+#[derive(Default, Serialize, Deserialize)]
 pub(crate) struct Nudges {
     enabled: bool,
     in_a_row: u32,

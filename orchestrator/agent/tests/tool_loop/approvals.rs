@@ -38,8 +38,8 @@ async fn only_the_caller_approves_and_only_once() {
     let rig = rig("Done.");
     let (events, id) = until_asked(&rig, ask(json!({"confirm_tool_calls": false}))).await;
     assert_eq!(
-        rig.agent.approve(&Caller("other".into()), &id, true),
-        rig.agent.approve(&owner(), "none", true)
+        rig.agent.approve(&Caller("other".into()), &id, true).unwrap_err(),
+        rig.agent.approve(&owner(), "none", true).unwrap_err()
     );
     rig.agent.approve(&owner(), &id, true).unwrap();
     assert_eq!(rig.agent.approve(&owner(), &id, false).unwrap_err().kind, ErrorKind::NotFound);

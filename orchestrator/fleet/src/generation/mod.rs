@@ -9,7 +9,7 @@ mod tries;
 
 use std::sync::Arc;
 
-use drover_agent::{Delta, Turn};
+use drover_agent::{Delta, Progress, Turn};
 use drover_chat::{Error, ErrorKind, FinishReason, Logprob, Parsed, TokenLogprobs, Usage};
 use drover_proto::worker::generate_response::Kind;
 use drover_proto::worker::{self as wire, finished};
@@ -94,6 +94,7 @@ impl LocalTurn {
             Some(error) = early_overflow::find(&self.pool, &claim.spec, &self.turn) => return Err(error),
         };
         let mut job = Job::prepare(&lease.worker, &self.turn, &self.entry.name).await?;
+        self.replay(&lease, &mut job)?;
         loop {
             let interruption = match self.attempt(&lease, &mut job).await {
                 Ok(reason) => return Ok(reason),
@@ -114,10 +115,24 @@ impl LocalTurn {
             lease =
                 self.pool.lease(&self.entry, Claim { spec, need, resumed: true, ..claim.clone() }).await?;
             tries::require_same_weights(&died, &lease.worker, &self.entry.name)?;
-            if self.started {
-                self.send(Delta::WorkerRestarted { reason });
-            }
+            self.send(Delta::WorkerRestarted { reason });
         }
+    }
+
+    /// Brings the parser and the counts to where an earlier service left them.
+    fn replay(&mut self, lease: &Lease, job: &mut Job) -> Result<(), Error> {
+        for Progress { weights, tokens, text, text_ends, cached_tokens } in
+            self.turn.progress.clone().unwrap_or_default()
+        {
+            if !weights.is_empty() && weights != lease.worker.handshake.fingerprint {
+                let message =
+                    format!("the files of model '{}' have changed since this answer began", self.entry.name);
+                return Err(Error::new(ErrorKind::WorkerDied, message)
+                    .hint("send the request again, to have the new model answer it"));
+            }
+            self.take(wire::Output { tokens, text, text_ends, cached_tokens, logprobs: Vec::new() }, job);
+        }
+        Ok(())
     }
 
     async fn attempt(&mut self, lease: &Lease, job: &mut Job) -> Result<FinishReason, Interruption> {
@@ -135,12 +150,20 @@ impl LocalTurn {
                         context: Some(lease.worker.handshake.context),
                         nudge_by_default: lease.worker.handshake.nudge_by_default,
                     });
+                    if !job.request.generated.is_empty() {
+                        self.send(Delta::WorkerRestarted { reason: "the service stopped".into() });
+                    }
+                    if self.has_all_calls() {
+                        return Ok(FinishReason::Stop);
+                    }
                 }
                 Some(Kind::Output(output)) => {
                     if !output.tokens.is_empty() {
                         self.tries.made_progress(lease);
                     }
+                    let progress = self.turn.progress.as_ref().map(|_| progress(&output, lease, job));
                     self.take(output, job);
+                    progress.into_iter().for_each(|progress| self.send(Delta::Progress(progress)));
                     if self.has_all_calls() {
                         return Ok(FinishReason::Stop);
                     }
@@ -198,9 +221,22 @@ impl LocalTurn {
         self.calls > 0 && self.turn.max_calls.is_some_and(|most| self.calls >= most)
     }
 
+    /// What comes before the start is a replay, or a restart that the client need not know of.
     fn send(&self, delta: Delta) {
-        let _ = self.deltas.send(Ok(delta));
+        if self.started {
+            let _ = self.deltas.send(Ok(delta));
+        }
     }
+}
+
+fn progress(output: &wire::Output, lease: &Lease, job: &Job) -> Progress {
+    let wire::Output { tokens, text, text_ends, cached_tokens, .. } = output.clone();
+    let weights = if job.request.generated.is_empty() {
+        lease.worker.handshake.fingerprint.clone()
+    } else {
+        String::new()
+    };
+    Progress { weights, tokens, text, text_ends, cached_tokens }
 }
 
 pub(crate) async fn count_tokens(pool: &Pool, entry: &Arc<Entry>, turn: Turn) -> Result<u32, Error> {
