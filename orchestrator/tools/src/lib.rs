@@ -13,7 +13,9 @@ mod mcp;
 mod output;
 mod skills;
 mod toolbox;
+mod write;
 
 pub use config::{McpConfig, SkillsConfig, ToolboxConfig, ToolsConfig};
+pub use folders::{Files, StoredFile};
 pub use skills::{MemorySkill, SkillSource};
 pub use toolbox::Toolbox;

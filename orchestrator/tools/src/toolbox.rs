@@ -9,7 +9,7 @@ use drover_sandbox::Sandbox;
 use globset::{Glob, GlobMatcher};
 
 use crate::code::{self, Host};
-use crate::folders::Folders;
+use crate::folders::{Folders, Watch};
 use crate::skills::{self, SkillSource, Skills};
 use crate::{ToolboxConfig, mcp};
 
@@ -85,6 +85,8 @@ impl Toolbox {
             )
             .hint("remove `unconfined` from the config, or work on a copy of the folder"));
         }
+        offer.watch =
+            Some(Arc::new(Watch::new(workspace.clone())) as _).filter(|_| !workspace.is_read_only());
         let sandbox = code::local_sandbox(policy.clone(), workspace.clone());
         let is_wanted = |name: &str| {
             self.allows(name) && scope.enabled.as_ref().is_none_or(|it| it.iter().any(|it| it == name))

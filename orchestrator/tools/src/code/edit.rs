@@ -13,9 +13,9 @@ use serde_json::{Value, json};
 use similar::TextDiff;
 
 use super::replace::{Edit, MAX_FILE_BYTES};
-use super::write::{may_write, write};
 use crate::arguments::{self, blocking};
 use crate::folders::{Paths, Workspace};
+use crate::write::{may_write, write};
 use crate::{beneath, output};
 
 /// Of the diff that the model reads, and of the one that a person approves.

@@ -7,7 +7,6 @@ mod listing;
 mod read;
 mod replace;
 mod run;
-mod write;
 
 use std::io;
 use std::path::{Path, PathBuf};

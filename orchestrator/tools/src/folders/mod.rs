@@ -1,9 +1,12 @@
-//! Where a response's tools work: a scratch folder, a session's folder, or the request's `workdir`.
+//! Where a response's tools work: a scratch folder, a session's, a stored run's, or the request's `workdir`.
 
+mod copies;
+mod files;
 mod remove;
 mod short_link;
 mod size;
 mod store;
+mod watch;
 mod workdir;
 
 use std::path::{Path, PathBuf};
@@ -11,15 +14,18 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use drover_agent::Scope;
-use drover_chat::{Error, ErrorKind};
+use drover_chat::{Caller, Error, ErrorKind};
 use sha2::{Digest, Sha256};
 use tokio::sync::OnceCell;
 use tokio_util::task::{AbortOnDropHandle, TaskTracker};
 
 use crate::ToolsConfig;
 use crate::arguments::blocking;
+pub use copies::StoredFile;
+pub use files::Files;
 use size::Quota;
-use store::{HeldFolder, Store};
+use store::{CHAIN, HeldFolder, RUN, SESSION, Store};
+pub use watch::Watch;
 
 const SWEEP_PERIOD: Duration = Duration::from_secs(60);
 /// How long shutting down waits for folders to go. A later sweep takes any that are left.
@@ -39,7 +45,7 @@ pub struct Folders {
 
 impl Folders {
     pub fn new(state_dir: &Path, config: &ToolsConfig) -> Self {
-        let store = Arc::new(Store::new(state_dir.join("tools"), config.session_idle));
+        let store = Arc::new(Store::new(state_dir, config.session_idle));
         let period = config.session_idle.clamp(Duration::from_secs(1), SWEEP_PERIOD);
         let swept = store.clone();
         let sweeper = tokio::spawn(async move {
@@ -64,23 +70,40 @@ impl Folders {
     /// Checks the scope. No folder is made until a tool needs one.
     pub async fn workspace(&self, scope: &Scope) -> Result<Workspace, Error> {
         let session = scope.session_id.as_deref().filter(|id| !id.is_empty());
-        let session = session.map(|id| session_name(&scope.caller.0, id));
+        let chain = || Some(format!("{CHAIN}{}", scope.storage.chain.as_ref()?));
+        let kept = session.map(|id| session_name(&scope.caller, id)).or_else(chain);
+        let pin = scope.storage.run.clone().filter(|_| scope.background && session.is_some());
         let roots = Arc::clone(if scope.read_only { &self.readable_roots } else { &self.roots });
-        let (store, name) = (self.store.clone(), session.clone());
+        let (store, name) = (self.store.clone(), kept.clone());
         let workdir = scope.workdir.clone().filter(|path| !path.is_empty());
         let (private, is_written) = (self.private.clone(), !scope.read_only);
         let (workdir, folder) = tokio::task::spawn_blocking(move || {
             let workdir =
                 workdir.map(|path| workdir::check(&path, &roots, &private, is_written)).transpose()?;
             // Any request keeps its session alive, even one that calls no tool.
-            Ok::<_, Error>((workdir, name.and_then(|name| store.resume(&name))))
+            let mut folder = name.as_ref().and_then(|name| store.resume(name));
+            if let Some(run) = pin {
+                folder = folder.or_else(|| store.hold(name.as_deref()).ok());
+                // Without a pin the run still works, unless it is parked for longer than the session lasts.
+                let _ = folder.as_ref().map(|folder| store.pin(folder, &run));
+            }
+            Ok::<_, Error>((workdir, folder))
         })
         .await
         .map_err(|error| Error::new(ErrorKind::Internal, error.to_string()))??;
         let (store, removals) = (self.store.clone(), self.removals.clone());
         let folder = OnceCell::new_with(folder);
         let read_only = scope.read_only && workdir.is_some();
-        Ok(Workspace { store, removals, max_size: self.max_size, session, workdir, read_only, folder })
+        Ok(Workspace {
+            store,
+            removals,
+            max_size: self.max_size,
+            scope: scope.clone(),
+            kept,
+            workdir,
+            read_only,
+            folder,
+        })
     }
 
     pub async fn warnings(&self) -> Vec<String> {
@@ -106,7 +129,9 @@ pub struct Workspace {
     store: Arc<Store>,
     removals: TaskTracker,
     max_size: u64,
-    session: Option<String>,
+    scope: Scope,
+    /// The name of its folder, unless that is a scratch one.
+    kept: Option<String>,
     workdir: Option<PathBuf>,
     read_only: bool,
     folder: OnceCell<HeldFolder>,
@@ -134,9 +159,9 @@ impl Workspace {
 
     pub async fn paths(&self) -> Result<Paths, String> {
         let make = || {
-            let (store, session) = (self.store.clone(), self.session.clone());
+            let (store, kept) = (self.store.clone(), self.kept.clone());
             blocking(move || {
-                store.hold(session.as_deref()).map_err(|error| {
+                store.hold(kept.as_deref()).map_err(|error| {
                     let root = store.root().display();
                     format!("cannot make a work folder in {root}: {error}; check [server] state_dir")
                 })
@@ -146,6 +171,13 @@ impl Workspace {
         let quota = Quota { folder: folder.path().to_owned(), limit: self.max_size };
         let work = self.workdir.clone().unwrap_or_else(|| folder.work());
         Ok(Paths { work, temp: folder.temp(), short_temp: folder.short_temp(), quota })
+    }
+
+    /// A stored run's, which may outlast the session.
+    async fn folder_for_copies(&self) -> Result<PathBuf, String> {
+        let own = self.paths().await?.quota.folder;
+        let run = self.scope.storage.run.as_ref();
+        Ok(run.map_or(own, |run| self.store.root().join(format!("{RUN}{run}"))))
     }
 }
 
@@ -158,7 +190,7 @@ impl Drop for Workspace {
 }
 
 /// A digest, so that an id is never a path and one key cannot name another's session.
-fn session_name(caller: &str, id: &str) -> String {
-    let digest = Sha256::new().chain_update(Sha256::digest(caller)).chain_update(id).finalize();
-    hex::encode(&digest[..16])
+fn session_name(caller: &Caller, id: &str) -> String {
+    let digest = Sha256::new().chain_update(Sha256::digest(&caller.0)).chain_update(id).finalize();
+    format!("{SESSION}{}", hex::encode(&digest[..16]))
 }

@@ -5,7 +5,9 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use drover_chat::units::show_size;
-use walkdir::WalkDir;
+use walkdir::{DirEntry, WalkDir};
+
+use super::copies::COPIES;
 
 const MIN_PAUSE: Duration = Duration::from_millis(500);
 /// What an empty file counts for, so that the limit bounds the number of files too.
@@ -44,7 +46,10 @@ impl Quota {
     }
 }
 
-fn size_of(folder: &Path) -> u64 {
-    let entries = WalkDir::new(folder).into_iter().filter_map(|entry| entry.ok()?.metadata().ok());
+/// Without the copies of files, which no tool can delete.
+pub fn size_of(folder: &Path) -> u64 {
+    let counts = |entry: &DirEntry| entry.depth() != 1 || entry.file_name() != COPIES;
+    let entries =
+        WalkDir::new(folder).into_iter().filter_entry(counts).filter_map(|entry| entry.ok()?.metadata().ok());
     entries.fold(0, |sum, entry| sum.saturating_add((entry.blocks() * 512).max(MIN_ENTRY_BYTES)))
 }

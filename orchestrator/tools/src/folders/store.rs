@@ -1,4 +1,4 @@
-//! Scratch and session folders on disk, which several Drover processes may share.
+//! Work folders on disk, which several Drover processes may share.
 //!
 //! A folder in use carries a shared `flock`, which the kernel drops if its holder dies. A sweep takes only
 //! folders that it can lock alone. A session's modification time says when it was last used.
@@ -12,8 +12,13 @@ use std::time::{Duration, SystemTime};
 use super::remove::remove_tree;
 use super::short_link;
 
-const SCRATCH: &str = "scratch-";
-const SESSION: &str = "session-";
+pub const SCRATCH: &str = "scratch-";
+pub const SESSION: &str = "session-";
+/// A stored run's copies of files, and the work folder of a chain of them. Only their runs' end removes these.
+pub const RUN: &str = "run-";
+pub const CHAIN: &str = "chain-";
+/// In a session's folder, with the name of a background run that may still come back to it.
+const PIN: &str = "pin-";
 
 pub struct Store {
     root: PathBuf,
@@ -24,23 +29,32 @@ pub struct Store {
 pub struct HeldFolder {
     path: PathBuf,
     lock: File,
-    is_session: bool,
+    is_kept: bool,
 }
 
 impl Store {
-    pub fn new(root: PathBuf, idle: Duration) -> Self {
-        Self { root, idle }
+    pub fn new(state_dir: &Path, idle: Duration) -> Self {
+        Self { root: state_dir.join("tools"), idle }
+    }
+
+    pub fn names(&self) -> Vec<String> {
+        fs::read_dir(&self.root)
+            .into_iter()
+            .flatten()
+            .flatten()
+            .flat_map(|it| it.file_name().into_string())
+            .collect()
     }
 
     pub fn root(&self) -> &Path {
         &self.root
     }
 
-    /// The session's folder, or a new scratch one.
-    pub fn hold(&self, session: Option<&str>) -> io::Result<HeldFolder> {
+    /// The folder of that name, or a new scratch one.
+    pub fn hold(&self, kept: Option<&str>) -> io::Result<HeldFolder> {
         let mut private = DirBuilder::new();
         private.recursive(true).mode(0o700).create(&self.root)?;
-        let name = session.map_or_else(scratch_name, |name| format!("{SESSION}{name}"));
+        let name = kept.map_or_else(scratch_name, str::to_owned);
         let path = self.root.canonicalize()?.join(name);
         loop {
             private.create(&path)?;
@@ -51,7 +65,7 @@ impl Store {
             };
             lock.lock_shared()?;
             if is_at(&lock, &path) {
-                let folder = HeldFolder { path, lock, is_session: session.is_some() };
+                let folder = HeldFolder { path, lock, is_kept: kept.is_some() };
                 private.create(folder.work())?;
                 private.create(folder.temp())?;
                 return Ok(folder);
@@ -59,26 +73,49 @@ impl Store {
         }
     }
 
-    /// The session's folder, if it has one that has not expired.
-    pub fn resume(&self, session: &str) -> Option<HeldFolder> {
-        let path = self.root.join(format!("{SESSION}{session}"));
-        self.retire(&path, self.idle);
-        path.exists().then(|| self.hold(Some(session)).ok())?
+    /// The folder of that name, if there is one that has not expired.
+    pub fn resume(&self, name: &str) -> Option<HeldFolder> {
+        self.find(name).and_then(|_| self.hold(Some(name)).ok())
+    }
+
+    /// Its path, without counting that as a use.
+    pub fn find(&self, name: &str) -> Option<PathBuf> {
+        let path = self.root.join(name);
+        if name.starts_with(SESSION) {
+            self.retire(&path, self.idle);
+        }
+        path.exists().then_some(path)
+    }
+
+    /// Keeps a session's folder while a background run is parked, however long that is.
+    pub fn pin(&self, session: &HeldFolder, run: &str) -> io::Result<()> {
+        fs::create_dir_all(self.root.join(format!("{RUN}{run}")))?;
+        File::create(session.path.join(format!("{PIN}{run}"))).map(drop)
+    }
+
+    pub fn unpin(&self, session: &str, run: &str) {
+        let _ = fs::remove_file(self.root.join(session).join(format!("{PIN}{run}")));
+    }
+
+    fn is_pinned(&self, path: &Path) -> bool {
+        let names =
+            fs::read_dir(path).into_iter().flatten().flatten().flat_map(|it| it.file_name().into_string());
+        let mut runs = names.filter_map(|name| Some(format!("{RUN}{}", name.strip_prefix(PIN)?)));
+        runs.any(|run| self.root.join(run).exists())
     }
 
     /// Removes expired sessions, and the scratch folders of processes that died.
     pub fn sweep(&self) {
-        for entry in fs::read_dir(&self.root).into_iter().flatten().flatten() {
-            match entry.file_name().to_str() {
-                Some(name) if name.starts_with(SESSION) => self.retire(&entry.path(), self.idle),
-                Some(name) if name.starts_with(SCRATCH) => self.retire(&entry.path(), Duration::ZERO),
-                _ => {}
+        for name in self.names() {
+            if name.starts_with(SESSION) || name.starts_with(SCRATCH) {
+                let idle = if name.starts_with(SESSION) { self.idle } else { Duration::ZERO };
+                self.retire(&self.root.join(name), idle);
             }
         }
     }
 
     /// Removes a folder that nobody holds, if it has been idle for so long.
-    fn retire(&self, path: &Path, idle: Duration) {
+    pub fn retire(&self, path: &Path, idle: Duration) {
         let Ok(lock) = File::open(path) else { return };
         let expired = || {
             let used = lock.metadata().and_then(|metadata| metadata.modified());
@@ -86,7 +123,12 @@ impl Store {
         };
         // Renaming frees the session's name at once, however long the removal takes.
         let doomed = self.root.join(scratch_name());
-        if lock.try_lock().is_ok() && expired() && is_at(&lock, path) && fs::rename(path, &doomed).is_ok() {
+        if lock.try_lock().is_ok()
+            && expired()
+            && !self.is_pinned(path)
+            && is_at(&lock, path)
+            && fs::rename(path, &doomed).is_ok()
+        {
             remove(&doomed);
         }
     }
@@ -112,7 +154,7 @@ impl HeldFolder {
 
 impl Drop for HeldFolder {
     fn drop(&mut self) {
-        if self.is_session {
+        if self.is_kept {
             let _ = self.lock.set_modified(SystemTime::now());
         } else {
             remove(&self.path);
@@ -148,29 +190,29 @@ mod tests {
     #[test]
     fn a_sweep_spares_what_another_process_holds() {
         let root = tempfile::tempdir().unwrap();
-        let [ours, theirs] = [(); 2].map(|()| Store::new(root.path().into(), HOUR));
-        let held = [theirs.hold(None).unwrap(), theirs.hold(Some("busy")).unwrap()];
+        let [ours, theirs] = [(); 2].map(|()| Store::new(root.path(), HOUR));
+        let held = [theirs.hold(None).unwrap(), theirs.hold(Some("session-busy")).unwrap()];
         held.iter().for_each(|folder| age(&folder.path));
-        let abandoned = root.path().join("scratch-of-a-crash/work");
+        let abandoned = root.path().join("tools/scratch-of-a-crash/work");
         fs::create_dir_all(&abandoned).unwrap();
 
         ours.sweep();
         assert!(held.iter().all(|folder| folder.work().exists()));
-        assert_eq!(fs::read_dir(root.path()).unwrap().count(), 2);
+        assert_eq!(ours.names().len(), 2);
     }
 
     #[test]
     fn a_session_lasts_until_it_has_been_idle() {
         let root = tempfile::tempdir().unwrap();
-        let store = Store::new(root.path().into(), HOUR);
-        assert!(store.resume("one").is_none());
-        let folder = store.hold(Some("one")).unwrap().path.clone();
+        let store = Store::new(root.path(), HOUR);
+        assert!(store.resume("session-one").is_none());
+        let folder = store.hold(Some("session-one")).unwrap().path.clone();
         assert_eq!(fs::metadata(&folder).unwrap().mode() & 0o777, 0o700);
 
         store.sweep();
-        assert!(store.resume("one").is_some());
+        assert!(store.resume("session-one").is_some());
         age(&folder);
-        assert!(store.resume("one").is_none());
-        assert_eq!(fs::read_dir(root.path()).unwrap().count(), 0);
+        assert!(store.resume("session-one").is_none());
+        assert_eq!(store.names().len(), 0);
     }
 }
