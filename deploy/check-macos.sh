@@ -22,6 +22,7 @@ cat >"$TARGET/macos/cargo.toml" <<END
 llama.rustc-env.OUT_DIR = "$(dirname "$llama")"
 mlx.rustc-env.OUT_DIR = "$TARGET/mlx"
 $ring = {}
+sqlite3 = {}
 END
 # An empty RUSTFLAGS, since this machine's processor is not the target's.
 DROVER_CHECK_ONLY=1 RUSTFLAGS='' cargo check --config "$TARGET/macos/cargo.toml" --target $triple --target-dir "$TARGET/macos" \
