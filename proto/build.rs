@@ -5,7 +5,8 @@ use std::path::PathBuf;
 
 use prost::Message;
 
-const PUBLIC: &[&str] = &["drover/v1/inference.proto", "drover/v1/models.proto"];
+const PUBLIC: &[&str] =
+    &["drover/v1/inference.proto", "drover/v1/models.proto", "drover/v1/runs.proto", "drover/v1/files.proto"];
 const PRIVATE: &[&str] = &["drover/worker/v1/worker.proto"];
 
 fn main() -> Result<(), Box<dyn Error>> {

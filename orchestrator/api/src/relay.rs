@@ -33,11 +33,6 @@ pub(crate) fn relay(
         };
         observe(&last);
         drop(observe);
-        if let Err(error) = &last
-            && crate::status::codes(error.kind).1.is_server_error()
-        {
-            tracing::warn!(kind = error.kind.label(), "a response failed: {:?}", error.message);
-        }
         // This fails only when the client has left.
         let _ = sender.send(last).await;
     };

@@ -17,6 +17,7 @@ pub(crate) fn codes(kind: ErrorKind) -> (Code, StatusCode) {
         ErrorKind::Unauthenticated => (Code::Unauthenticated, StatusCode::UNAUTHORIZED),
         ErrorKind::PermissionDenied => (Code::PermissionDenied, StatusCode::FORBIDDEN),
         ErrorKind::NotFound => (Code::NotFound, StatusCode::NOT_FOUND),
+        ErrorKind::Cancelled => (Code::Cancelled, StatusCode::CONFLICT),
         ErrorKind::Overloaded => (Code::ResourceExhausted, StatusCode::TOO_MANY_REQUESTS),
         ErrorKind::NoRoom => (Code::ResourceExhausted, StatusCode::SERVICE_UNAVAILABLE),
         ErrorKind::LoadFailed => (Code::FailedPrecondition, StatusCode::INTERNAL_SERVER_ERROR),

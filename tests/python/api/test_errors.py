@@ -97,8 +97,7 @@ def test_audio_and_files_are_refused(api):
         ("chat", "n", 2),
         ("chat", "functions", [WEATHER]),
         ("chat", "modalities", ["text", "audio"]),
-        ("responses", "previous_response_id", "resp_1"),
-        ("responses", "background", True),
+        ("responses", "conversation", "conv_1"),
         ("messages", "mcp_servers", [{"name": "notes"}]),
     ],
 )

@@ -9,7 +9,7 @@ use drover_chat::{Error, ErrorKind};
 use futures::StreamExt;
 use tokio::time::{Instant, timeout, timeout_at};
 
-use super::{COPIES, Permit};
+use super::Permit;
 use crate::failure::Failure;
 
 /// An urgent request is let past the memory limit, so it must be small.
@@ -20,17 +20,22 @@ const MAX_TIME: Duration = Duration::from_secs(600);
 /// What a request costs besides its text.
 const BASE_BYTES: usize = 64 << 10;
 
-pub(super) async fn receive(body: Body, max_bytes: usize, permit: &Permit) -> Result<Vec<u8>, Failure> {
+pub(super) async fn receive(
+    body: Body,
+    max_bytes: usize,
+    copies: usize,
+    permit: &Permit,
+) -> Result<Vec<u8>, Failure> {
     let declared = usize::try_from(body.size_hint().lower()).unwrap_or(usize::MAX);
     let mut chunks = body.into_data_stream();
     let mut charged = 0;
     let mut reserve = |size: usize| {
         if size > max_bytes {
             let error = bad(&format!("is larger than {}", show_size(max_bytes as u64)));
-            return Err(Failure::from(error.hint("shorten the conversation"))
+            return Err(Failure::from(error.hint("shorten the conversation, or send a smaller file"))
                 .with_status(StatusCode::PAYLOAD_TOO_LARGE));
         }
-        let cost = BASE_BYTES + size.max(declared) * COPIES;
+        let cost = BASE_BYTES + size.max(declared) * copies;
         permit.charge(cost - std::mem::replace(&mut charged, cost)).map_err(|error| match error.kind {
             ErrorKind::InvalidRequest => Failure::from(error).with_status(StatusCode::PAYLOAD_TOO_LARGE),
             _ => error.into(),

@@ -93,6 +93,10 @@ impl Ledger {
         Ok(())
     }
 
+    pub fn resume_inference(&mut self, caller: &Caller) {
+        self.account(caller).inferences += 1;
+    }
+
     pub fn end_inference(&mut self, caller: &Caller) {
         self.account(caller).inferences -= 1;
     }

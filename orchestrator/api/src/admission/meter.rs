@@ -29,6 +29,13 @@ impl Meter {
         Ok(Self { permit: permit.clone(), tokens: 0, prompt_tokens: 0, output_bytes: 0 })
     }
 
+    /// A run that is resumed counts against the limits, but is never refused.
+    pub fn resume(permit: Permit, bytes: usize) -> Self {
+        permit.charge_regardless(bytes);
+        permit.ledger().resume_inference(permit.caller());
+        Self { permit, tokens: 0, prompt_tokens: 0, output_bytes: 0 }
+    }
+
     /// `logprob_copies` is how often the front end holds the reply's log probabilities as JSON.
     ///
     /// Only those can fail a reply. The context bounds its text, and an answer is worth more than a new request.

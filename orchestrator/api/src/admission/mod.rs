@@ -26,6 +26,7 @@ pub(crate) use self::permit::Permit;
 use crate::Policy;
 use crate::failure::Failure;
 use crate::lifecycle::Lifecycle;
+use crate::policy::Access;
 use crate::telemetry::Metrics;
 
 /// How often a request's text is held at once, at most: as JSON, messages, a turn, the template's values and the prompt.
@@ -40,6 +41,8 @@ pub(crate) struct Admission {
 /// What differs by route.
 pub(crate) struct Rules {
     pub max_body_bytes: usize,
+    /// How often the body is held at once.
+    pub copies: usize,
     /// It serves the requests in flight, as an approval does, so it is let in when new work is not.
     pub is_urgent: bool,
     /// Counts the values that the body will be parsed into, where the front end cannot do so later.
@@ -83,6 +86,12 @@ impl Admission {
         Ok(holding(response, permit))
     }
 
+    /// For a run that an earlier service admitted.
+    pub fn readmit(&self, policy: Arc<Policy>, request: &drover_chat::Request) -> Permit {
+        let access = Access { caller: request.caller.clone(), admin: false };
+        Permit::new(self, request.id.clone(), access, policy, false)
+    }
+
     async fn enter(
         &self,
         policy: Arc<Policy>,
@@ -111,7 +120,7 @@ impl Admission {
             return Err(body::refuse(body, error));
         }
         let max_bytes = if rules.is_urgent { body::MAX_URGENT_BYTES } else { rules.max_body_bytes };
-        let bytes = body::receive(body, max_bytes, &permit).await?;
+        let bytes = body::receive(body, max_bytes, rules.copies, &permit).await?;
         permit.charge_values((rules.weigh)(&bytes)?)?;
         head.extensions.insert(permit.clone());
         Ok((Request::from_parts(head, Body::from(bytes)), permit))

@@ -10,7 +10,7 @@ use tonic::{Request, Status};
 
 use super::weight;
 use crate::Service;
-use crate::admission::{Permit, Rules};
+use crate::admission::{COPIES, Permit, Rules};
 use crate::status::status;
 
 pub(super) async fn admit(
@@ -30,8 +30,10 @@ pub(super) async fn admit(
     }
     let rules = Rules {
         max_body_bytes: MAX_MESSAGE_BYTES + weight::PREFIX_BYTES,
-        is_urgent: path == "/drover.v1.Inference/Approve",
-        weigh: weight::fields,
+        copies: COPIES,
+        is_urgent: matches!(path, "/drover.v1.Inference/Approve" | "/drover.v1.Runs/Cancel"),
+        // A file's bytes are never parsed, whatever they look like.
+        weigh: if path == "/drover.v1.Files/Upload" { |_| Ok(0) } else { weight::fields },
     };
     let admitted = service.admit(rules, request, next).await;
     admitted.unwrap_or_else(|failure| status(*failure.error).into_http())

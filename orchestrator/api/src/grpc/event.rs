@@ -1,6 +1,8 @@
 //! Writes a `ChatEvent`.
 
-use drover_chat::{Arguments, Event, Finish, FinishReason, Logprob, Message, Part, TokenLogprobs, ToolCall};
+use drover_chat::{
+    Arguments, Event, FileCard, Finish, FinishReason, Logprob, Message, Part, TokenLogprobs, ToolCall, Usage,
+};
 use drover_proto::v1;
 use drover_proto::v1::chat_event::Event as Wire;
 use serde_json::{Value, json};
@@ -24,8 +26,9 @@ pub(super) fn write(event: Event) -> v1::ChatEvent {
             arguments: text(call.arguments),
         }),
         Event::ToolOutput { tool_call_id, text } => Wire::ToolOutput(v1::ToolOutput { tool_call_id, text }),
-        Event::ToolEnd { tool_call_id, result, is_error } => {
-            Wire::ToolEnd(v1::ToolEnd { tool_call_id, result, is_error })
+        Event::ToolEnd { tool_call_id, result, is_error, files } => {
+            let files = files.into_iter().map(file).collect();
+            Wire::ToolEnd(v1::ToolEnd { tool_call_id, result, is_error, files })
         }
         Event::ApprovalRequired { tool_call_id, approval_id, tool_name, arguments, preview } => {
             let (arguments, preview) = (text(arguments), preview.unwrap_or_default());
@@ -55,15 +58,19 @@ fn finish(Finish { reason, usage, messages }: Finish) -> v1::Finish {
     v1::Finish {
         reason: reason.into(),
         stop_sequence,
-        usage: Some(v1::Usage {
-            prompt_tokens: usage.prompt_tokens,
-            cached_tokens: usage.cached_tokens,
-            completion_tokens: usage.completion_tokens,
-            reasoning_tokens: usage.reasoning_tokens,
-            retry_prompt_tokens: usage.retry_prompt_tokens,
-        }),
+        usage: Some(self::usage(usage)),
         messages: messages.into_iter().map(message).collect(),
     }
+}
+
+pub(super) fn usage(usage: Usage) -> v1::Usage {
+    let Usage { prompt_tokens, cached_tokens, completion_tokens, reasoning_tokens, retry_prompt_tokens } =
+        usage;
+    v1::Usage { prompt_tokens, cached_tokens, completion_tokens, reasoning_tokens, retry_prompt_tokens }
+}
+
+pub(super) fn file(FileCard { id, name, bytes, media_type }: FileCard) -> v1::File {
+    v1::File { id, name, bytes, media_type }
 }
 
 fn message(message: Message) -> v1::Message {

@@ -2,6 +2,7 @@
 
 use drover_proto::v1;
 use drover_proto::v1::inference_server::Inference;
+use drover_runs::Run;
 use futures::stream::BoxStream;
 use futures::{StreamExt, TryStreamExt};
 use tonic::{Request, Response, Status};
@@ -10,6 +11,9 @@ use super::auth::permit;
 use super::{embed, event, request, weight};
 use crate::Service;
 use crate::admission::Permit;
+use crate::failure::failed;
+use crate::relay::Events;
+use crate::service::events_of;
 use crate::status::status;
 
 pub(super) struct InferenceService(pub Service);
@@ -20,8 +24,17 @@ impl Inference for InferenceService {
 
     async fn chat(&self, call: Request<v1::ChatRequest>) -> Result<Response<Self::ChatStream>, Status> {
         let (permit, request) = read(call)?;
-        let events = self.0.respond(&permit, request, 0);
-        Ok(Response::new(events.map_ok(event::write).map_err(status).boxed()))
+        let respond = |events: Events| Response::new(events.map_ok(event::write).map_err(status).boxed());
+        if !request.background {
+            return Ok(respond(self.0.respond(&permit, request, 0)));
+        }
+        let stored = (Run::new("grpc", &request), String::new());
+        let (run, subscription) = self.0.start(&permit, request, stored, 0).await.map_err(status)?;
+        let mut response = respond(events_of(subscription));
+        response
+            .metadata_mut()
+            .insert("x-run-id", run.id.to_string().parse().map_err(failed).map_err(status)?);
+        Ok(response)
     }
 
     async fn approve(
@@ -29,10 +42,7 @@ impl Inference for InferenceService {
         call: Request<v1::ApproveRequest>,
     ) -> Result<Response<v1::ApproveResponse>, Status> {
         let answer = call.get_ref();
-        self.0
-            .agent()
-            .approve(permit(&call)?.caller(), &answer.approval_id, answer.approve)
-            .map_err(status)?;
+        self.0.approve(permit(&call)?.caller(), &answer.approval_id, answer.approve).await.map_err(status)?;
         Ok(Response::new(v1::ApproveResponse {}))
     }
 

@@ -3,17 +3,21 @@
 mod auth;
 mod embed;
 mod event;
+mod files;
 mod inference;
 mod models;
 mod request;
+mod runs;
 mod weight;
 
 use std::io;
 
 use axum::{Router, middleware};
 use drover_chat::Error;
+use drover_proto::v1::files_server::{self, FilesServer};
 use drover_proto::v1::inference_server::{self, InferenceServer};
 use drover_proto::v1::models_server::{self, ModelsServer};
+use drover_proto::v1::runs_server::{self, RunsServer};
 use drover_proto::{MAX_MESSAGE_BYTES, v1};
 use hyper_util::rt::TokioIo;
 use tokio::net::TcpListener;
@@ -22,8 +26,10 @@ use tonic::transport::{Channel, Endpoint};
 use tonic_health::ServingStatus;
 use tonic_health::server::HealthReporter;
 
+use self::files::FilesService;
 use self::inference::InferenceService;
 use self::models::ModelsService;
+use self::runs::RunsService;
 use crate::failure::failed;
 use crate::{Service, admission, server};
 
@@ -85,6 +91,10 @@ fn router(service: Service) -> Result<(Router, HealthReporter), Error> {
         )
         .add_service(inference.max_decoding_message_size(MAX_MESSAGE_BYTES))
         .add_service(ModelsServer::new(ModelsService(service.clone())))
+        .add_service(RunsServer::new(RunsService(service.clone())))
+        .add_service(
+            FilesServer::new(FilesService(service.clone())).max_decoding_message_size(MAX_MESSAGE_BYTES),
+        )
         .into_axum_router()
         .layer(middleware::from_fn_with_state(service, auth::admit))
         .layer(middleware::from_fn(admission::identify));
@@ -92,7 +102,13 @@ fn router(service: Service) -> Result<(Router, HealthReporter), Error> {
 }
 
 async fn report(health: &HealthReporter, status: ServingStatus) {
-    for name in ["", inference_server::SERVICE_NAME, models_server::SERVICE_NAME] {
+    for name in [
+        "",
+        inference_server::SERVICE_NAME,
+        models_server::SERVICE_NAME,
+        runs_server::SERVICE_NAME,
+        files_server::SERVICE_NAME,
+    ] {
         health.set_service_status(name, status).await;
     }
 }

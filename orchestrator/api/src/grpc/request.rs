@@ -56,6 +56,7 @@ pub(super) fn read(wire: v1::ChatRequest) -> Result<Request, Error> {
         session_id: wire.session_id,
         workdir: wire.workdir,
         sees_approvals: true,
+        background: wire.background,
         ..Request::default()
     })
 }

@@ -1,11 +1,11 @@
 //! `/v1/approvals/{id}`.
 
-use axum::extract::rejection::PathRejection;
-use axum::extract::{Path, State};
+use axum::extract::State;
 use axum::{Extension, Json};
 use serde_json::{Value, json};
 
 use super::body::JsonBody;
+use super::query::Id;
 use crate::Service;
 use crate::admission::Permit;
 use crate::failure::Failure;
@@ -13,12 +13,10 @@ use crate::failure::Failure;
 pub(super) async fn answer(
     State(service): State<Service>,
     Extension(permit): Extension<Permit>,
-    id: Result<Path<String>, PathRejection>,
+    Id(id): Id,
     body: JsonBody,
 ) -> Result<Json<Value>, Failure> {
-    // An id that is not even text is as unknown as any other.
-    let id = id.map(|Path(id)| id).unwrap_or_default();
     let approve = body.root().required("approve")?;
-    service.agent().approve(permit.caller(), &id, approve)?;
+    service.approve(permit.caller(), &id, approve).await?;
     Ok(Json(json!({"approval_id": id, "approve": approve})))
 }

@@ -16,7 +16,7 @@ const MAX_DEPTH: usize = 100;
 const INLINE_BYTES: usize = 256 << 10;
 
 /// A JSON object. `Content-Type` is not checked, because `curl -d` sends the wrong one.
-pub(super) struct JsonBody(Map<String, Value>);
+pub(super) struct JsonBody(pub Map<String, Value>);
 
 impl JsonBody {
     pub fn root(&self) -> Object<'_> {

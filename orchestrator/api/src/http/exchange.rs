@@ -1,6 +1,5 @@
 //! One request and its reply, streamed or whole, in any dialect.
 
-use std::convert::Infallible;
 use std::time::Duration;
 
 use axum::body::Body;
@@ -8,24 +7,28 @@ use axum::extract::State;
 use axum::response::{IntoResponse, Response};
 use axum::{Extension, Json};
 use drover_chat::{Error, ErrorKind, Event, Request};
-use futures::{StreamExt, TryStreamExt, stream};
+use drover_runs::Run;
+use futures::{FutureExt, StreamExt, TryStreamExt, stream};
 use serde_json::Value;
 use tokio::time::{Instant, timeout, timeout_at};
 
 use super::body::JsonBody;
 use super::json::Object;
-use super::sse::Frames;
+use super::sse::{self, Frames, KEEP_ALIVE};
 use crate::Service;
 use crate::admission::Permit;
 use crate::failure::Failure;
 use crate::relay::{Events, unfinished};
+use crate::service::events_of;
 
 /// How long a stream's headers wait for the model to accept the request, so that a refusal can be a 4xx.
 const HOLD_HEADERS: Duration = Duration::from_secs(10);
-const KEEP_ALIVE: Duration = Duration::from_secs(5);
 
 /// Writes one API's reply. A whole reply is the same writer with its frames discarded, so the two agree.
 pub(super) trait Dialect: Sized + Send + 'static {
+    /// Names the API in a stored run.
+    const API: &str;
+
     fn read(body: &Object) -> Result<(Request, Self), Error>;
 
     /// This API's name for one of [`Request`]'s fields, where it has its own.
@@ -41,7 +44,6 @@ pub(super) trait Dialect: Sized + Send + 'static {
 
     fn open(&mut self, out: &mut Frames);
 
-    /// Any event but `Started`.
     fn event(&mut self, event: Event, out: &mut Frames);
 
     fn keep_alive(&mut self, out: &mut Frames) {
@@ -50,6 +52,10 @@ pub(super) trait Dialect: Sized + Send + 'static {
 
     /// Ends a stream that has been opened.
     fn fail(&mut self, error: &Error, out: &mut Frames);
+
+    fn error(error: &Error) -> Value {
+        super::openai::error(error)
+    }
 
     /// The body, after `Finish`.
     fn whole(self) -> Value;
@@ -63,31 +69,69 @@ pub(super) async fn exchange<D: Dialect>(
     let streams = body.root().or_default("stream")?;
     let (request, dialect) = D::read(&body.root())?;
     drop(body);
-    let events = service.respond(&permit, request, dialect.logprob_copies());
-    if streams { streamed(dialect, events).await } else { whole(dialect, events).await }
+    if !request.background {
+        let events = service.respond(&permit, request, dialect.logprob_copies());
+        return reply(dialect, events, streams).await;
+    }
+    let stored = (Run::new(D::API, &request), String::new());
+    let started = service.start(&permit, request, stored, dialect.logprob_copies()).await;
+    let (run, subscription) = started.map_err(|error| respell(&dialect, error))?;
+    let events = events_of(subscription);
+    let response = if streams { streamed(dialect, events).await } else { whole_later(dialect, events).await };
+    // The run exists, so sending the request again would make a second.
+    Ok((run_header(&run), response.map_err(|failure| failure.forbid_retry(true))).into_response())
+}
+
+pub(super) fn run_header(run: &Run) -> [(&'static str, String); 1] {
+    [("x-run-id", run.id.to_string())]
+}
+
+pub(super) async fn reply(dialect: impl Dialect, events: Events, streams: bool) -> Result<Response, Failure> {
+    if streams {
+        streamed(dialect, events).await
+    } else {
+        Ok(Json(whole(dialect, events).await?).into_response())
+    }
 }
 
 /// The headers wait for the end, so that any error has its status.
-async fn whole(mut dialect: impl Dialect, mut events: Events) -> Result<Response, Failure> {
+async fn whole(mut dialect: impl Dialect, mut events: Events) -> Result<Value, Failure> {
     let mut tool_ran = false;
     loop {
         let event = events.next().await.unwrap_or_else(|| Err(unfinished()));
         let event = event.map_err(|error| Failure::from(respell(&dialect, error)).forbid_retry(tool_ran))?;
         tool_ran |= matches!(event, Event::ToolStart(_));
         if write(&mut dialect, event, &mut Frames::discarded()) {
-            return Ok(Json(dialect.whole()).into_response());
+            return Ok(dialect.whole());
         }
     }
 }
 
-async fn streamed(mut dialect: impl Dialect, mut events: Events) -> Result<Response, Failure> {
+/// The headers come early, so that a client whose connection breaks knows its run.
+async fn whole_later<D: Dialect>(mut dialect: D, events: Events) -> Result<Response, Failure> {
+    let events = accepted(&mut dialect, events).await?;
+    let body = whole(dialect, events).map(|body| body.unwrap_or_else(|failure| D::error(&failure.error)));
+    let body = Body::from_stream(body.map(|body| body.to_string()).never_error().into_stream());
+    Ok(([("content-type", "application/json")], body).into_response())
+}
+
+async fn streamed(mut dialect: impl Dialect, events: Events) -> Result<Response, Failure> {
+    let events = accepted(&mut dialect, events).await?;
+    Ok(stream_at_once(dialect, events))
+}
+
+async fn accepted(dialect: &mut impl Dialect, mut events: Events) -> Result<Events, Failure> {
     match timeout(HOLD_HEADERS, events.try_next()).await {
-        Ok(Err(error)) => return Err(respell(&dialect, error).into()),
+        Ok(Err(error)) => return Err(respell(dialect, error).into()),
         Ok(Ok(Some(Event::Started { model, prompt_tokens }))) => dialect.started(model, prompt_tokens),
         Ok(Ok(other)) => events = stream::iter(other.map(Ok)).chain(events).boxed(),
         Err(_still_waiting) => {}
     }
-    let body = async_stream::stream! {
+    Ok(events)
+}
+
+pub(super) fn stream_at_once(mut dialect: impl Dialect, mut events: Events) -> Response {
+    sse::response(async_stream::stream! {
         let mut out = Frames::streamed();
         dialect.open(&mut out);
         let mut due = Instant::now() + KEEP_ALIVE;
@@ -95,7 +139,7 @@ async fn streamed(mut dialect: impl Dialect, mut events: Events) -> Result<Respo
         loop {
             // The clock runs from the last frame, because a dialect drops some events.
             if let Some(frames) = out.take() {
-                yield Ok::<_, Infallible>(frames);
+                yield frames;
                 due = Instant::now() + KEEP_ALIVE;
             }
             if ended {
@@ -110,23 +154,16 @@ async fn streamed(mut dialect: impl Dialect, mut events: Events) -> Result<Respo
                 Err(_quiet) => dialect.keep_alive(&mut out),
             }
         }
-    };
-    let headers = [
-        ("content-type", "text/event-stream; charset=utf-8"),
-        ("cache-control", "no-cache"),
-        // Or nginx holds the frames back.
-        ("x-accel-buffering", "no"),
-    ];
-    Ok((headers, Body::from_stream(body)).into_response())
+    })
 }
 
 /// Returns whether the event was the last.
-fn write(dialect: &mut impl Dialect, event: Event, out: &mut Frames) -> bool {
+pub(super) fn write(dialect: &mut impl Dialect, event: Event, out: &mut Frames) -> bool {
     let last = matches!(event, Event::Finish(_));
-    match event {
-        Event::Started { model, prompt_tokens } => dialect.started(model, prompt_tokens),
-        event => dialect.event(event, out),
+    if let Event::Started { model, prompt_tokens } = &event {
+        dialect.started(model.clone(), *prompt_tokens);
     }
+    dialect.event(event, out);
     last
 }
 

@@ -61,6 +61,7 @@ pub(super) fn common(body: &Object) -> Result<Request, Error> {
         options,
         session_id: body.optional("session_id")?,
         workdir: body.optional("workdir")?,
+        background: body.or_default("background")?,
         ..Request::default()
     })
 }

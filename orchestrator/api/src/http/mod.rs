@@ -9,19 +9,22 @@ mod embeddings;
 mod error_body;
 mod exchange;
 mod fields;
+mod files;
 mod json;
 mod message_builder;
 mod models;
 mod openai;
 mod probes;
+mod query;
 mod rerank;
 mod responses;
+mod runs;
 mod sse;
 mod tool_event;
 
 use std::time::{SystemTime, UNIX_EPOCH};
 
-use axum::extract::{Request, State};
+use axum::extract::{DefaultBodyLimit, Request, State};
 use axum::http::StatusCode;
 use axum::middleware::Next;
 use axum::response::Response;
@@ -32,7 +35,7 @@ use tokio::net::TcpListener;
 
 use self::exchange::exchange;
 use self::json::quote;
-use crate::admission::{self, Rules};
+use crate::admission::{self, COPIES, Rules};
 use crate::failure::{Failure, failed};
 use crate::{Service, server};
 
@@ -54,7 +57,10 @@ fn router(service: Service) -> Router {
     Router::new()
         .route("/v1/chat/completions", post(exchange::<chat::Reply>))
         .route("/v1/completions", post(exchange::<completions::Reply>))
-        .route("/v1/responses", post(exchange::<responses::Reply>))
+        .route("/v1/responses", post(responses::create))
+        .route("/v1/responses/{id}", get(responses::retrieve).delete(responses::delete))
+        .route("/v1/responses/{id}/cancel", post(responses::cancel))
+        .route("/v1/responses/{id}/input_items", get(responses::input_items))
         .route("/v1/messages", post(exchange::<anthropic::Reply>))
         .route("/v1/messages/count_tokens", post(anthropic::count_tokens))
         .route("/v1/embeddings", post(embeddings::create))
@@ -62,6 +68,13 @@ fn router(service: Service) -> Router {
         .route("/v1/models", get(models::list))
         .route("/v1/models/{*name}", get(models::retrieve))
         .route("/v1/approvals/{id}", post(approvals::answer))
+        .route("/v1/runs", get(runs::list))
+        .route("/v1/runs/{id}", get(runs::retrieve).delete(runs::delete))
+        .route("/v1/runs/{id}/events", get(runs::events))
+        .route("/v1/runs/{id}/cancel", post(runs::cancel))
+        .route("/v1/files", get(files::list).post(files::upload).layer(DefaultBodyLimit::disable()))
+        .route("/v1/files/{id}", get(files::retrieve).delete(files::delete))
+        .route("/v1/files/{id}/content", get(files::content))
         .fallback(no_route)
         .method_not_allowed_fallback(wrong_method)
         .layer(middleware::from_fn_with_state(service.clone(), admit))
@@ -76,9 +89,12 @@ fn router(service: Service) -> Router {
 }
 
 async fn admit(State(service): State<Service>, request: Request, next: Next) -> Result<Response, Failure> {
-    let is_urgent = request.uri().path().starts_with("/v1/approvals/");
+    let path = request.uri().path();
+    let is_urgent = path.starts_with("/v1/approvals/") || path.ends_with("/cancel");
+    let (max_body_bytes, copies) =
+        if path == "/v1/files" { (files::MAX_BODY_BYTES, files::COPIES) } else { (MAX_BODY_BYTES, COPIES) };
     // The JSON is weighed as it is checked, off this thread if it is large.
-    service.admit(Rules { max_body_bytes: MAX_BODY_BYTES, is_urgent, weigh: |_| Ok(0) }, request, next).await
+    service.admit(Rules { max_body_bytes, copies, is_urgent, weigh: |_| Ok(0) }, request, next).await
 }
 
 async fn no_route(request: Request) -> Failure {

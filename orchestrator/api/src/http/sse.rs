@@ -1,8 +1,25 @@
 //! Server-sent events, gathered into the next piece of a response's body.
 
+use std::convert::Infallible;
 use std::fmt::{Arguments, Write};
+use std::time::Duration;
 
+use axum::body::Body;
+use axum::response::{IntoResponse, Response};
+use futures::{Stream, StreamExt};
 use serde_json::Value;
+
+pub(super) const KEEP_ALIVE: Duration = Duration::from_secs(5);
+
+pub(super) fn response(pieces: impl Stream<Item = String> + Send + 'static) -> Response {
+    let headers = [
+        ("content-type", "text/event-stream; charset=utf-8"),
+        ("cache-control", "no-cache"),
+        // Or nginx holds the frames back.
+        ("x-accel-buffering", "no"),
+    ];
+    (headers, Body::from_stream(pieces.map(Ok::<_, Infallible>))).into_response()
+}
 
 /// Compact JSON never holds a line break, so each frame's data is one line.
 pub(super) struct Frames(Option<String>);
@@ -25,6 +42,11 @@ impl Frames {
     pub fn typed(&mut self, data: &Value) {
         let name = data["type"].as_str().unwrap_or_default();
         self.write(format_args!("event: {name}\ndata: {data}\n\n"));
+    }
+
+    /// A browser that reconnects sends the last id in `Last-Event-ID`.
+    pub fn numbered(&mut self, number: u64, data: &Value) {
+        self.write(format_args!("id: {number}\ndata: {data}\n\n"));
     }
 
     pub fn done(&mut self) {

@@ -79,7 +79,12 @@ fn an_echoed_reply_splits_into_the_turns_of_the_loop() {
         Event::Reasoning("Think.".into()),
         Event::Text("First.".into()),
         Event::ToolStart(call("a")),
-        Event::ToolEnd { tool_call_id: "a".into(), result: "Error: no".into(), is_error: true },
+        Event::ToolEnd {
+            tool_call_id: "a".into(),
+            result: "Error: no".into(),
+            is_error: true,
+            files: Vec::new(),
+        },
         Event::Reasoning("\n\nAgain.".into()),
         Event::Text("\n\n".into()),
         Event::Text("Second.".into()),

@@ -1,6 +1,6 @@
 //! The loop's own events, in the one JSON form that all routes share.
 
-use drover_chat::{Error, Event};
+use drover_chat::{Error, Event, FileCard};
 use serde_json::{Value, json};
 
 use super::json::Object;
@@ -20,9 +20,9 @@ pub(super) fn tool_event(event: &Event) -> Option<Value> {
         Event::ToolOutput { tool_call_id, text } => {
             json!({"type": "tool_output", "tool_call_id": tool_call_id, "text": text})
         }
-        Event::ToolEnd { tool_call_id, result, is_error } => {
-            json!({"type": "tool_end", "tool_call_id": tool_call_id, "result": result, "is_error": is_error})
-        }
+        Event::ToolEnd { tool_call_id, result, is_error, files } => json!({
+            "type": "tool_end", "tool_call_id": tool_call_id, "result": result, "is_error": is_error, "files": files,
+        }),
         Event::ApprovalRequired { tool_call_id, approval_id, tool_name, arguments, preview } => json!({
             "type": "approval_required", "tool_call_id": tool_call_id, "approval_id": approval_id,
             "tool_name": tool_name, "arguments": arguments, "preview": preview,
@@ -61,6 +61,13 @@ impl ToolEvents {
         if !self.0.is_empty() {
             body["_toolEvents"] = self.0.into();
         }
+    }
+}
+
+/// For an API's own form of a result, which has no place for them.
+pub(super) fn add_files(result: &mut Value, files: &[FileCard]) {
+    if !files.is_empty() {
+        result["_files"] = json!(files);
     }
 }
 

@@ -36,6 +36,12 @@ impl Keys {
         self.plain.is_empty() && self.admin.is_empty()
     }
 
+    /// Whether a request could still come from that caller.
+    pub(crate) fn knows(&self, caller: &Caller) -> bool {
+        let mut known = self.plain.iter().chain(&*self.admin).map(hex::encode);
+        if self.is_empty() { caller.0.is_empty() } else { known.any(|key| key == caller.0) }
+    }
+
     pub(crate) fn are_several(&self) -> bool {
         self.plain.iter().chain(&*self.admin).collect::<HashSet<_>>().len() > 1
     }

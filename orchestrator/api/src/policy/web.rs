@@ -89,11 +89,12 @@ fn name_in(authority: &str) -> Option<String> {
 pub(crate) fn cors(policy: impl Fn() -> Arc<Policy> + Send + Sync + 'static) -> CorsLayer {
     CorsLayer::new()
         .allow_origin(AllowOrigin::predicate(move |origin, _| policy().web.allows(origin.as_bytes())))
-        .allow_methods([Method::GET, Method::POST])
+        .allow_methods([Method::GET, Method::POST, Method::DELETE])
         .allow_headers(AllowHeaders::mirror_request())
         .allow_private_network(true)
         .expose_headers(
-            ["x-request-id", "request-id", "retry-after", "x-should-retry"].map(HeaderName::from_static),
+            ["x-request-id", "request-id", "retry-after", "x-should-retry", "x-run-id"]
+                .map(HeaderName::from_static),
         )
         .max_age(Duration::from_secs(600))
 }

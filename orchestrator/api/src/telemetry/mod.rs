@@ -28,15 +28,32 @@ pub(crate) struct Observation {
     tool: String,
     outcome: &'static str,
     usage: Usage,
+    pub can_be_parked: bool,
 }
 
 impl Observation {
     /// Starts the clock.
     pub fn start(metrics: &Arc<Metrics>, lifecycle: &Arc<Lifecycle>, log_text: bool) -> Self {
         let (metrics, lifecycle) = (Arc::clone(metrics), Arc::clone(lifecycle));
-        let (model, first_token_ms, tool, usage) = Default::default();
+        let (model, first_token_ms, tool, usage, can_be_parked) = Default::default();
         let (began, outcome) = (Instant::now(), CANCELLED);
-        Self { metrics, lifecycle, log_text, began, model, first_token_ms, tool, outcome, usage }
+        Self {
+            metrics,
+            lifecycle,
+            log_text,
+            began,
+            model,
+            first_token_ms,
+            tool,
+            outcome,
+            usage,
+            can_be_parked,
+        }
+    }
+
+    /// A resumed run has no second `Started`.
+    pub fn resume(&mut self, model: &str) {
+        self.model = model.into();
     }
 
     pub fn log_prompt(&self, request: &Request) {
@@ -62,10 +79,15 @@ impl Observation {
         result
     }
 
-    pub fn see(&mut self, item: &Result<Event, Error>) {
+    pub fn see(&mut self, item: Result<&Event, &Error>) {
         let event = match item {
             Ok(event) => event,
-            Err(error) => return self.outcome = error.kind.label(),
+            Err(error) => {
+                if crate::status::codes(error.kind).1.is_server_error() {
+                    tracing::warn!(kind = error.kind.label(), "a response failed: {:?}", error.message);
+                }
+                return self.outcome = error.kind.label();
+            }
         };
         let is_output = matches!(
             event,
@@ -111,6 +133,9 @@ impl Observation {
 
 impl Drop for Observation {
     fn drop(&mut self) {
+        if self.outcome == CANCELLED && self.can_be_parked && self.lifecycle.draining.is_cancelled() {
+            self.outcome = "parked";
+        }
         let took = self.began.elapsed();
         self.metrics.response(&self.model, self.outcome, self.usage, took);
         tracing::info!(

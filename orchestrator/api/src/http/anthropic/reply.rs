@@ -10,7 +10,7 @@ use crate::http::json::Object;
 use crate::http::message_builder::Gap;
 use crate::http::new_id;
 use crate::http::sse::Frames;
-use crate::http::tool_event::{Extras, SERVER_NAME, append};
+use crate::http::tool_event::{Extras, SERVER_NAME, add_files, append};
 use crate::status::codes;
 
 pub(in crate::http) struct Reply {
@@ -23,6 +23,8 @@ pub(in crate::http) struct Reply {
 }
 
 impl Dialect for Reply {
+    const API: &str = "messages";
+
     fn read(body: &Object) -> Result<(Request, Self), Error> {
         let ((mut request, warnings), mut reply) = (request::read(body)?, Self::new(body)?);
         if !warnings.is_empty() {
@@ -83,13 +85,14 @@ impl Dialect for Reply {
                 json!({"type": "mcp_tool_use", "id": id, "name": name, "server_name": SERVER_NAME, "input": arguments}),
                 out,
             ),
-            Event::ToolEnd { tool_call_id, result, is_error } => self.complete_block(
-                json!({
+            Event::ToolEnd { tool_call_id, result, is_error, files } => {
+                let mut block = json!({
                     "type": "mcp_tool_result", "tool_use_id": tool_call_id, "is_error": is_error,
                     "content": [{"type": "text", "text": result}],
-                }),
-                out,
-            ),
+                });
+                add_files(&mut block, &files);
+                self.complete_block(block, out);
+            }
             Event::Finish(finish) => self.finish(finish, out),
             // The rest are extras, or have no place in this API.
             _ => {}
@@ -101,7 +104,11 @@ impl Dialect for Reply {
     }
 
     fn fail(&mut self, error: &Error, out: &mut Frames) {
-        out.typed(&super::error(error, codes(error.kind).1));
+        out.typed(&Self::error(error));
+    }
+
+    fn error(error: &Error) -> Value {
+        super::error(error, codes(error.kind).1)
     }
 
     fn whole(mut self) -> Value {

@@ -3,4 +3,4 @@
 mod reply;
 mod request;
 
-pub(super) use reply::Reply;
+pub(super) use reply::{Reply, appended};

@@ -33,6 +33,8 @@ struct Whole {
 }
 
 impl Dialect for Reply {
+    const API: &str = "chat_completions";
+
     fn read(body: &Object) -> Result<(Request, Self), Error> {
         let request = request::read(body)?;
         let streams: bool = body.or_default("stream")?;
@@ -180,7 +182,7 @@ fn tool_call(call: &ToolCall) -> Value {
 }
 
 /// One of `_messages`.
-fn appended(message: &Message) -> Value {
+pub(in crate::http) fn appended(message: &Message) -> Value {
     let content = content(message, "text", |it| json!({"type": "image_url", "image_url": {"url": it.url()}}));
     let mut wire = json!({"role": message.role, "content": content});
     if !message.reasoning.is_empty() {

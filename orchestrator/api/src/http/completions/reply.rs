@@ -23,6 +23,8 @@ pub(in crate::http) struct Reply {
 }
 
 impl Dialect for Reply {
+    const API: &str = "completions";
+
     fn read(body: &Object) -> Result<(Request, Self), Error> {
         let request = request::read(body)?;
         let prompt = request.raw_prompt.as_deref().unwrap_or_default();

@@ -4,27 +4,31 @@ use drover_chat::{Error, Message, Role, ToolCall};
 use serde_json::{Value, json};
 
 use super::SIGNATURE_PREFIX;
-use super::request::STATELESS;
 use super::tools::{SEARCH, Toolset, custom_arguments, flat_name};
 use crate::http::fields::CallArguments;
 use crate::http::json::{Content, Object};
 use crate::http::message_builder::MessageBuilder;
 use crate::http::openai;
 
+/// The kinds of item that declare tools.
+pub(super) const DECLARING: [&str; 3] = ["additional_tools", "configuration_update", "tool_search_output"];
+
 /// Tools that are declared in the middle of the conversation go to `toolset`.
-pub(super) fn read(body: &Object, toolset: &mut Toolset) -> Result<Vec<Message>, Error> {
+pub(super) fn read(body: &Object, history: &[Object], toolset: &mut Toolset) -> Result<Vec<Message>, Error> {
     let mut builder = MessageBuilder::default();
     if let Some(instructions) = body.optional::<&str>("instructions")?.filter(|text| !text.is_empty()) {
         builder.push(Message::new(Role::System, instructions));
     }
-    match body.or_default("input")? {
-        Content::Text(text) => builder.push(Message::new(Role::User, text)),
-        Content::Parts(items) => {
-            for entry in &items {
-                item(&mut builder, entry, toolset)?;
-                builder.restore_opaque(entry)?;
-            }
-        }
+    let (text, own) = match body.or_default("input")? {
+        Content::Text(text) => (Some(text), Vec::new()),
+        Content::Parts(items) => (None, items),
+    };
+    for entry in history.iter().chain(&own) {
+        item(&mut builder, entry, toolset)?;
+        builder.restore_opaque(entry)?;
+    }
+    if let Some(text) = text {
+        builder.push(Message::new(Role::User, text));
     }
     Ok(builder.into_messages())
 }
@@ -71,7 +75,6 @@ fn item(builder: &mut MessageBuilder, item: &Object, toolset: &mut Toolset) -> R
         }
         // What OpenAI's own tools left in a conversation that began there. The answers after them remain.
         "mcp_list_tools" | "web_search_call" => {}
-        "item_reference" => return Err(item.invalid("type", "refers to a stored item").hint(STATELESS)),
         _ => {
             return Err(
                 item.unsupported("type", "messages, reasoning, and function or custom calls and outputs")

@@ -1,16 +1,20 @@
 //! A response's `output`, and the numbered events that build it item by item.
 
-use drover_chat::ToolCall;
+use drover_chat::{FileCard, ToolCall};
+use drover_runs::RunId;
 use serde_json::{Value, json};
 
-use super::SIGNATURE_PREFIX;
 use super::open_call::OpenCall;
+use super::{SIGNATURE_PREFIX, items};
+use crate::http::openai;
 use crate::http::sse::Frames;
-use crate::http::tool_event::{SERVER_NAME, append};
-use crate::http::{new_id, openai};
+use crate::http::tool_event::{SERVER_NAME, add_files, append};
 
 #[derive(Default)]
 pub(super) struct Output {
+    pub run: RunId,
+    /// The client has had the events before this one.
+    pub first_wanted: u64,
     pub items: Vec<Value>,
     /// The kind of the last item, while it still grows.
     pub open: Option<Prose>,
@@ -28,10 +32,16 @@ pub(super) enum Prose {
 }
 
 impl Output {
+    pub fn new(run: RunId) -> Self {
+        Self { run, ..Self::default() }
+    }
+
     pub fn emit(&mut self, mut event: Value, out: &mut Frames) {
         event["sequence_number"] = self.sequence_number.into();
+        if self.sequence_number >= self.first_wanted {
+            out.typed(&event);
+        }
         self.sequence_number += 1;
-        out.typed(&event);
     }
 
     pub fn extend(&mut self, prose: Prose, text: &str, out: &mut Frames) {
@@ -115,10 +125,18 @@ impl Output {
         self.emit_about(index, "mcp_call.in_progress", json!({}), out);
     }
 
-    pub fn end_server_call(&mut self, id: &str, result: &str, is_error: bool, out: &mut Frames) {
+    pub fn end_server_call(
+        &mut self,
+        id: &str,
+        result: &str,
+        is_error: bool,
+        files: &[FileCard],
+        out: &mut Frames,
+    ) {
         self.close("completed", out);
         let Some(index) = self.items.iter().rposition(|item| item["id"] == id) else { return };
         self.items[index]["output"] = result.into();
+        add_files(&mut self.items[index], files);
         if is_error {
             self.items[index]["error"] = json!({"type": "mcp_tool_execution_error", "content": result});
         }
@@ -148,11 +166,11 @@ impl Output {
         }
         let (item, part) = match prose {
             Prose::Message => (
-                json!({"type": "message", "id": new_id("msg_"), "role": "assistant", "content": []}),
+                json!({"type": "message", "role": "assistant", "content": []}),
                 json!({"type": prose.part(), "text": "", "annotations": [], "logprobs": []}),
             ),
             Prose::Reasoning => (
-                json!({"type": "reasoning", "id": new_id("rs_"), "summary": [], "content": []}),
+                json!({"type": "reasoning", "summary": [], "content": []}),
                 json!({"type": prose.part(), "text": ""}),
             ),
         };
@@ -177,6 +195,9 @@ impl Output {
     fn add(&mut self, mut item: Value, out: &mut Frames) -> usize {
         self.close("completed", out);
         let index = self.items.len();
+        if item.get("id").is_none() {
+            item["id"] = items::id(&item, &self.run, format_args!("o{index}"));
+        }
         item["status"] = "in_progress".into();
         self.emit(json!({"type": "response.output_item.added", "output_index": index, "item": item}), out);
         self.items.push(item);

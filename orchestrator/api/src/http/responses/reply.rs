@@ -1,6 +1,7 @@
 //! Writes a response: its life cycle here, and its items in [`Output`].
 
 use drover_chat::{Error, ErrorKind, Event, Finish, FinishReason, Request, ToolCall, Usage};
+use drover_runs::{Run, RunId};
 use serde_json::{Value, json};
 
 use super::output::{Output, Prose};
@@ -10,16 +11,17 @@ use crate::http::exchange::Dialect;
 use crate::http::fields::with_retries;
 use crate::http::json::Object;
 use crate::http::message_builder::Gap;
+use crate::http::openai;
 use crate::http::sse::Frames;
 use crate::http::tool_event::Extras;
-use crate::http::{new_id, openai, unix_time};
 
 /// A response repeats these fields of its request.
-const ECHOED: [&str; 10] = [
+const ECHOED: [&str; 11] = [
     "instructions",
     "max_output_tokens",
     "metadata",
     "parallel_tool_calls",
+    "previous_response_id",
     "reasoning",
     "temperature",
     "text",
@@ -38,26 +40,12 @@ pub(in crate::http) struct Reply {
 }
 
 impl Dialect for Reply {
+    const API: &str = "responses";
+
     fn read(body: &Object) -> Result<(Request, Self), Error> {
-        let (mut request, toolset) = request::read(body)?;
-        let extras = Extras::read(body)?;
-        request.sees_approvals = extras.are_live();
-        let mut response = json!({
-            "id": new_id("resp_"), "object": "response", "created_at": unix_time(), "model": request.model,
-            "status": "in_progress", "error": null, "incomplete_details": null, "usage": null,
-            "store": false, "truncation": "disabled",
-            "parallel_tool_calls": true, "tool_choice": "auto", "tools": [],
-        });
-        for key in ECHOED {
-            if let Some(field) = body.get(key) {
-                response[key] = field.value.clone();
-            }
-        }
-        if !toolset.warnings.is_empty() {
-            tracing::warn!("/v1/responses: {}", toolset.warnings.join("; "));
-            response["_warnings"] = json!(toolset.warnings);
-        }
-        Ok((request, Self { response, output: Output::default(), gap: Gap::default(), toolset, extras }))
+        let (request, toolset) = request::read(body, &[])?;
+        let reply = Self::new(body, toolset, &Run::new(Self::API, &request), false)?;
+        Ok((request, reply))
     }
 
     fn spelling(&self, field: &str) -> Option<&'static str> {
@@ -81,7 +69,7 @@ impl Dialect for Reply {
 
     fn open(&mut self, out: &mut Frames) {
         self.announce("created", out);
-        self.announce("in_progress", out);
+        self.announce(if self.is_background() { "queued" } else { "in_progress" }, out);
     }
 
     fn event(&mut self, event: Event, out: &mut Frames) {
@@ -90,6 +78,10 @@ impl Dialect for Reply {
         }
         let output = &mut self.output;
         match event {
+            Event::Started { .. } if self.response["status"] == "queued" => {
+                self.response["status"] = "in_progress".into();
+                self.announce("in_progress", out);
+            }
             Event::Text(text) if output.open == Some(Prose::Message) => {
                 output.extend(Prose::Message, &text, out)
             }
@@ -112,8 +104,8 @@ impl Dialect for Reply {
                 self.gap.take();
                 output.start_server_call(&call, out);
             }
-            Event::ToolEnd { tool_call_id, result, is_error } => {
-                output.end_server_call(&tool_call_id, &result, is_error, out);
+            Event::ToolEnd { tool_call_id, result, is_error, files } => {
+                output.end_server_call(&tool_call_id, &result, is_error, &files, out);
             }
             Event::Finish(finish) => self.finish(finish, out),
             // The rest are extras.
@@ -121,12 +113,24 @@ impl Dialect for Reply {
         }
     }
 
-    /// Codex times the gaps between events, and a comment is not one.
+    /// Codex times the gaps between events, and a comment is not one. But a stream that can be resumed must number
+    /// its events alike each time.
     fn keep_alive(&mut self, out: &mut Frames) {
-        self.announce("in_progress", out);
+        if self.is_background() { out.comment() } else { self.announce("in_progress", out) }
     }
 
     fn fail(&mut self, error: &Error, out: &mut Frames) {
+        // The run is parked, and only this stream ends. The SDKs raise a frame that has an `error`.
+        if self.is_background() && error.kind == ErrorKind::Unavailable {
+            let (code, message) = (error.kind.label(), error.to_string());
+            let error = Self::error(error)["error"].take();
+            return out.typed(&json!({"type": "error", "code": code, "message": message, "error": error}));
+        }
+        // The API has no event of its own for this.
+        if error.kind == ErrorKind::Cancelled {
+            self.output.close("incomplete", out);
+            return self.end("cancelled", "incomplete", out);
+        }
         // Codex compacts after the first code, gives up after the second, and retries after the others.
         let code = match error.kind {
             ErrorKind::ContextOverflow { .. } => error.kind.label(),
@@ -135,7 +139,7 @@ impl Dialect for Reply {
             _ => "server_error",
         };
         self.response["error"] = json!({"code": code, "message": error.to_string(), "param": error.field});
-        self.end("failed", out);
+        self.end("failed", "failed", out);
     }
 
     fn whole(mut self) -> Value {
@@ -146,6 +150,35 @@ impl Dialect for Reply {
 }
 
 impl Reply {
+    /// All that it writes follows from these and the events, so a stored response is shown again by the same code.
+    pub(super) fn new(body: &Object, toolset: Toolset, run: &Run, is_stored: bool) -> Result<Self, Error> {
+        let mut response = json!({
+            "id": response_id(&run.id), "object": "response", "created_at": run.created_ms / 1000, "model": run.model,
+            "status": if run.background { "queued" } else { "in_progress" },
+            "error": null, "incomplete_details": null, "usage": null,
+            "store": is_stored && !run.is_brief, "background": run.background, "truncation": "disabled",
+            "parallel_tool_calls": true, "tool_choice": "auto", "tools": [],
+        });
+        for key in ECHOED {
+            if let Some(field) = body.get(key) {
+                response[key] = field.value.clone();
+            }
+        }
+        if !toolset.warnings.is_empty() {
+            response["_warnings"] = json!(toolset.warnings);
+        }
+        let (output, extras) = (Output::new(run.id.clone()), Extras::read(body)?);
+        Ok(Self { response, output, gap: Gap::default(), toolset, extras })
+    }
+
+    pub(super) fn sees_approvals(&self) -> bool {
+        self.extras.are_live()
+    }
+
+    pub(super) fn skip_to(&mut self, sequence_number: u64) {
+        self.output.first_wanted = sequence_number;
+    }
+
     fn finish(&mut self, finish: Finish, out: &mut Frames) {
         // Whitespace counts as text when it is all that the model wrote.
         if self.output.items.is_empty() {
@@ -160,14 +193,18 @@ impl Reply {
         self.output.close(status, out);
         self.response["incomplete_details"] = json!(cut_by.map(|reason| json!({"reason": reason})));
         self.response["usage"] = usage(finish.usage);
-        self.response["_messages"] = items::appended(&finish.messages, &self.toolset);
-        self.end(status, out);
+        self.response["_messages"] = items::appended(&finish.messages, &self.toolset, &self.output.run);
+        self.end(status, status, out);
     }
 
-    fn end(&mut self, status: &str, out: &mut Frames) {
+    fn end(&mut self, status: &str, stage: &str, out: &mut Frames) {
         self.output.drop_open_call();
         self.response["status"] = status.into();
-        self.announce(status, out);
+        self.announce(stage, out);
+    }
+
+    fn is_background(&self) -> bool {
+        self.response["background"] == true
     }
 
     /// Sends the response as it stands.
@@ -176,6 +213,10 @@ impl Reply {
         event["response"]["output"] = json!(self.output.items);
         self.output.emit(event, out);
     }
+}
+
+pub(super) fn response_id(run: &RunId) -> String {
+    format!("resp_{}", run.digits())
 }
 
 fn usage(usage: Usage) -> Value {

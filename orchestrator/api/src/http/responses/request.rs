@@ -7,22 +7,19 @@ use super::tools::{Toolset, flat_name};
 use crate::http::json::{Content, Object};
 use crate::http::{fields, openai};
 
-pub(super) const STATELESS: &str = "Drover stores no responses: send the whole conversation in `input`";
-
 const REFUSED: &[(&str, &str)] = &[
-    ("previous_response_id", STATELESS),
-    ("conversation", STATELESS),
-    ("background", "Drover stores no responses: use `stream` for a long one"),
+    ("conversation", "use `previous_response_id`"),
     ("prompt", "Drover stores no prompts: send the text in `instructions`"),
     ("moderation", "leave it out"),
 ];
 
-pub(super) fn read(body: &Object) -> Result<(Request, Toolset), Error> {
+/// `history` is the items of the responses that it continues.
+pub(super) fn read(body: &Object, history: &[Object]) -> Result<(Request, Toolset), Error> {
     body.refuse(REFUSED)?;
     let mut request = fields::common(body)?;
     let mut toolset = Toolset::default();
     toolset.add(&body.or_default::<Vec<Object>>("tools")?)?;
-    request.messages = input::read(body, &mut toolset)?;
+    request.messages = input::read(body, history, &mut toolset)?;
     request.tools = toolset.specs();
     request.tool_choice = openai::tool_choice(body, &mut request.tools, flat_name)?;
 
@@ -31,11 +28,10 @@ pub(super) fn read(body: &Object) -> Result<(Request, Toolset), Error> {
     options.max_tool_calls_per_message =
         options.max_tool_calls_per_message.or(body.optional("max_tool_calls")?);
     configure(&mut request, body)?;
-    if let Content::Parts(items) = body.or_default("input")? {
-        for item in items {
-            if item.optional("type")? == Some("configuration_update") {
-                configure(&mut request, &item)?;
-            }
+    let own = if let Content::Parts(items) = body.or_default("input")? { items } else { Vec::new() };
+    for item in history.iter().chain(&own) {
+        if item.optional("type")? == Some("configuration_update") {
+            configure(&mut request, item)?;
         }
     }
     let top_logprobs = body.or_default("top_logprobs")?;

@@ -1,19 +1,26 @@
 //! What every front end serves, from its start through reloads to its stop.
 
+mod stored;
+
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use axum::middleware::Next;
 use axum::response::Response;
 use drover_agent::Agent;
-use drover_chat::{EmbedRequest, Embeddings, Error, Ranking, Request, RerankRequest};
+use drover_chat::{Caller, EmbedRequest, Embeddings, Error, Ranking, Request, RerankRequest};
 use drover_fleet::Fleet;
-use futures::{StreamExt, TryFutureExt};
+use drover_runs::Runs;
+use drover_tools::Files;
+use futures::{FutureExt, StreamExt, TryFutureExt};
 use parking_lot::RwLock;
+use tokio::time::timeout;
 
+pub(crate) use self::stored::events_of;
 use crate::Policy;
 use crate::admission::{Admission, COPIES, Meter, Permit, Rules};
-use crate::failure::Failure;
-use crate::lifecycle::Lifecycle;
+use crate::failure::{Failure, failed};
+use crate::lifecycle::{FLUSH, Lifecycle};
 use crate::relay::{Events, relay};
 use crate::telemetry::{Metrics, Observation};
 
@@ -29,25 +36,32 @@ pub struct Setup {
     pub agent: Agent,
     pub fleet: Fleet,
     pub policy: Arc<Policy>,
+    pub storage: drover_runs::Settings,
 }
 
 pub(crate) struct Shared {
     setup: RwLock<Setup>,
     pub metrics: Arc<Metrics>,
     pub lifecycle: Arc<Lifecycle>,
+    pub runs: Runs,
     admission: Admission,
 }
 
 impl Service {
-    pub fn new(setup: Setup) -> Self {
+    /// Without a folder for the `journal`, it stores no runs.
+    pub fn new(setup: Setup, journal: Option<PathBuf>) -> Self {
+        let runs = Runs::new(journal, setup.storage.clone());
         let (metrics, lifecycle) = (Arc::<Metrics>::default(), Arc::<Lifecycle>::default());
         let admission = Admission::new(lifecycle.clone(), metrics.clone());
-        Self(Arc::new(Shared { setup: RwLock::new(setup), metrics, lifecycle, admission }))
+        Self(Arc::new(Shared { setup: RwLock::new(setup), metrics, lifecycle, runs, admission }))
     }
 
-    /// Requests that have been admitted keep the setup that they began with.
+    /// Requests that have been admitted keep the setup that they began with. A stored run stops if its key is gone.
     pub fn reconfigure(&self, setup: Setup) {
+        self.0.runs.apply(setup.storage.clone());
         *self.0.setup.write() = setup;
+        let policy = self.policy();
+        self.0.runs.stop_unless(|caller| policy.keys.knows(caller));
     }
 
     pub fn agent(&self) -> Agent {
@@ -63,9 +77,29 @@ impl Service {
         self.0.lifecycle.started.cancel();
     }
 
-    /// Admits no more requests, and lets those in flight go on until `deadline`. The servers then return.
+    /// Parks the background runs, admits no more requests, and lets those in flight go on until `deadline`. The
+    /// servers then return.
     pub async fn stop(&self, deadline: impl Future<Output = ()>) {
-        self.0.lifecycle.stop(deadline).await;
+        self.0.runs.park();
+        // On a full disk, a run's end may never be written.
+        let close = || timeout(FLUSH * 5, self.0.runs.close()).map(drop);
+        self.0.lifecycle.stop(deadline.then(|()| close())).await;
+        close().await;
+    }
+
+    /// Returns once the run has taken the answer, and a background run has stored it.
+    pub(crate) async fn approve(&self, caller: &Caller, id: &str, approve: bool) -> Result<(), Error> {
+        self.agent().approve(caller, id, approve)?.taken().await
+    }
+
+    /// Runs `work` where it may wait on the disk.
+    pub(crate) async fn files<T: Send + 'static>(
+        &self,
+        permit: &Permit,
+        work: impl FnOnce(&Files, &Caller) -> Result<T, Error> + Send + 'static,
+    ) -> Result<T, Error> {
+        let (files, permit) = (self.0.setup.read().storage.files.clone(), permit.clone());
+        tokio::task::spawn_blocking(move || work(&files, permit.caller())).await.map_err(failed)?
     }
 
     pub(crate) async fn admit(
@@ -94,7 +128,7 @@ impl Service {
                 }))
             };
         let cutoff = self.0.lifecycle.cutoff.clone();
-        relay(events.try_flatten_stream().boxed(), cutoff, move |item| observation.see(item))
+        relay(events.try_flatten_stream().boxed(), cutoff, move |item| observation.see(item.as_ref()))
     }
 
     pub(crate) async fn count_tokens(&self, permit: &Permit, request: Request) -> Result<u32, Error> {
