@@ -66,3 +66,5 @@ def test_its_state_folder_opens_whole(release, home):
     service = home.config("server.state_dir = 'state'").scripted("m", script).serve()
     reply = send(service, CHAT, ask("m", enabled_tools=["terminal"], session_id="trip"))
     assert json.loads(reply.text)["_toolEvents"][-1]["result"] == "Pack the tent.\nkept\n"
+    assert (state / "version").read_text() == "2\n"
+    assert send(service, "/v1/responses", {"model": "m", "input": "Hi"}).status == 200

@@ -16,7 +16,7 @@ def test_it_is_private_versioned_and_held_by_one_service(home):
     (state / "tools").mkdir(parents=True)
     state.chmod(0o755)
     first = home.config('server.state_dir = "state"').serve()
-    assert (state.stat().st_mode & 0o777, (state / "version").read_text()) == (0o700, "1\n")
+    assert (state.stat().st_mode & 0o777, (state / "version").read_text()) == (0o700, "2\n")
     second = home.drover(*SERVE)
     assert (
         second.returncode == 1 and f"process {first.process.pid}, is using the state folder" in second.stderr
@@ -31,7 +31,7 @@ def test_it_is_private_versioned_and_held_by_one_service(home):
 @pytest.mark.parametrize(
     ("name", "text", "said"),
     [
-        ("version", "2\n", "upgrade Drover"),
+        ("version", "3\n", "upgrade Drover"),
         ("version", "v1.0", "not Drover's"),
         ("thesis.tex", "", "not Drover's"),
     ],
