@@ -31,6 +31,15 @@ DROVER_ADDR and DROVER_API_KEY name another service and its key. DROVER_LOG=debu
 pub enum Command {
     /// Get one answer, or chat
     Run(Run),
+    /// List the stored runs, newest first
+    Runs(Runs),
+    /// Show a stored run from its start, and follow it to its end
+    Attach(Attach),
+    /// Stop a stored run
+    Cancel {
+        /// As `drover runs` shows it
+        id: String,
+    },
     /// Serve the gRPC, OpenAI and Anthropic APIs
     Serve(Serve),
     /// Download a model from Hugging Face, or update it
@@ -70,9 +79,9 @@ pub struct Run {
     /// Let them read that folder, but change nothing in it
     #[arg(long)]
     pub read_only: bool,
-    /// Allow every call without asking
-    #[arg(short, long)]
-    pub yes: bool,
+    /// Leave it to the service, and print an id for `drover attach`
+    #[arg(long, requires = "prompt")]
+    pub background: bool,
     /// Do not prompt a model again when it announces a call and makes none
     #[arg(long)]
     pub no_nudge: bool,
@@ -90,11 +99,41 @@ pub struct Run {
     /// Show the model this image with the first prompt; repeat it for several
     #[arg(long, value_name = "FILE")]
     pub image: Vec<PathBuf>,
+    #[command(flatten)]
+    pub view: View,
+    /// What to ask; `-` reads it from standard input. Without it, a chat starts
+    pub prompt: Option<String>,
+}
+
+#[derive(Debug, clap::Args)]
+pub struct View {
+    /// Allow every call without asking
+    #[arg(short, long)]
+    pub yes: bool,
+    /// The files that tools make go into a new folder in this one
+    #[arg(long, value_name = "DIR", default_value = "drover-files")]
+    pub save_to: PathBuf,
     /// Print each event as a line of JSON
     #[arg(long)]
     pub json: bool,
-    /// What to ask; `-` reads it from standard input. Without it, a chat starts
-    pub prompt: Option<String>,
+}
+
+#[derive(Debug, clap::Args)]
+pub struct Runs {
+    /// The most to list
+    #[arg(long, value_name = "N", default_value_t = 20, value_parser = clap::value_parser!(u32).range(1..=10_000))]
+    pub limit: u32,
+    /// Print JSON
+    #[arg(long)]
+    pub json: bool,
+}
+
+#[derive(Debug, clap::Args)]
+pub struct Attach {
+    /// As `drover runs` shows it
+    pub id: String,
+    #[command(flatten)]
+    pub view: View,
 }
 
 #[derive(Debug, clap::Args)]

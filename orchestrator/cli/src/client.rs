@@ -7,8 +7,10 @@ use std::time::Duration;
 use anyhow::{Context, Result, anyhow, bail};
 use drover_api::{Policy, Tls};
 use drover_proto::MAX_MESSAGE_BYTES;
+use drover_proto::v1::files_client::FilesClient;
 use drover_proto::v1::inference_client::InferenceClient;
 use drover_proto::v1::models_client::ModelsClient;
+use drover_proto::v1::runs_client::RunsClient;
 use drover_proto::v1::{ListModelsRequest, ListModelsResponse};
 use tokio::net::{TcpStream, lookup_host};
 use tonic::metadata::AsciiMetadataValue;
@@ -40,7 +42,7 @@ impl Client {
             return Ok(client);
         }
         terminal::notice(format!("{}; using a private one for this command.", no_service(&config)));
-        let orchestrator = Orchestrator::start(config, Policy::default())?;
+        let orchestrator = Orchestrator::start(config, Policy::default(), None)?;
         let channel = drover_api::connect_in_process(orchestrator.service.clone()).await?;
         Ok(Self { transport: InterceptedService::new(channel, Bearer(None)), private: Some(orchestrator) })
     }
@@ -83,6 +85,14 @@ impl Client {
 
     pub fn models(&self) -> ModelsClient<Transport> {
         ModelsClient::new(self.transport.clone()).max_decoding_message_size(MAX_MESSAGE_BYTES)
+    }
+
+    pub fn runs(&self) -> RunsClient<Transport> {
+        RunsClient::new(self.transport.clone()).max_decoding_message_size(MAX_MESSAGE_BYTES)
+    }
+
+    pub fn files(&self) -> FilesClient<Transport> {
+        FilesClient::new(self.transport.clone())
     }
 
     pub async fn list(&self) -> Result<ListModelsResponse> {
@@ -184,6 +194,15 @@ impl Interceptor for Bearer {
 pub struct Refusal(pub Status);
 
 impl Refusal {
+    /// For an error that came as a run's last event.
+    pub fn labelled(label: &str, message: String) -> Self {
+        let mut status = Status::aborted(message);
+        if let Ok(label) = label.parse() {
+            status.metadata_mut().insert("drover-error", label);
+        }
+        Self(status)
+    }
+
     /// The service's stable name for the error. `None` when the service did not answer.
     pub fn label(&self) -> Option<&str> {
         self.0.metadata().get("drover-error").and_then(|label| label.to_str().ok())

@@ -9,7 +9,7 @@ use drover_agent::{Agent, AgentConfig};
 use drover_api::{Policy, Service, Setup};
 use drover_fleet::{Fleet, FleetConfig, FleetSettings};
 use drover_providers::{ProviderConfig, Providers};
-use drover_tools::{Toolbox, ToolboxConfig};
+use drover_tools::{Files, Toolbox, ToolboxConfig};
 
 use crate::config::Config;
 
@@ -25,14 +25,15 @@ struct Parts {
 }
 
 impl Orchestrator {
-    pub fn start(config: Config, policy: Policy) -> Result<Self> {
+    /// Only the holder of the state folder may have a `journal`.
+    pub fn start(config: Config, policy: Policy, journal: Option<PathBuf>) -> Result<Self> {
         crate::state::check(&config.server.state_dir)?;
         if let Some(file) = config.server.models_dir.as_ref().filter(|path| path.is_file()) {
             bail!("{} is a file\nhint: set `models_dir` under [server] to a folder", file.display());
         }
         let fleet = Fleet::new(config.server.models_dir.clone(), workers_dir()?)?;
         let (setup, parts) = wire(config, policy, &fleet, None)?;
-        Ok(Self { service: Service::new(setup), parts })
+        Ok(Self { service: Service::new(setup, journal), parts })
     }
 
     /// After an error, nothing has changed.
@@ -60,6 +61,11 @@ fn wire(config: Config, policy: Policy, fleet: &Fleet, old: Option<&Orchestrator
     let approve = std::mem::take(&mut tools.approve);
     let settings =
         FleetSettings { prompt_cache_folder: server.state_dir.join(crate::state::PROMPT_CACHE), ..settings };
+    let storage = drover_runs::Settings {
+        retention: server.run_retention,
+        max_storage: server.max_run_storage,
+        files: Files::new(&server.state_dir, &tools),
+    };
     let tools = ToolboxConfig { tools, skills, mcp, state_dir: server.state_dir };
     let parts = Parts {
         providers: keep_or_make(old.map(|old| &old.parts.providers), providers, Providers::new)?,
@@ -77,7 +83,7 @@ fn wire(config: Config, policy: Policy, fleet: &Fleet, old: Option<&Orchestrator
         None => Agent::new(agent)?,
     };
     fleet.apply(settings);
-    Ok((Setup { agent, fleet, policy: Arc::new(policy) }, parts))
+    Ok((Setup { agent, fleet, policy: Arc::new(policy), storage }, parts))
 }
 
 fn keep_or_make<C: Clone + PartialEq, T>(

@@ -108,7 +108,7 @@ impl Findings {
 
     async fn config(&mut self, config: Config) -> Result<()> {
         let policy = config.server.preflight()?;
-        let orchestrator = Orchestrator::start(config, policy)?;
+        let orchestrator = Orchestrator::start(config, policy, None)?;
         let service = &orchestrator.service;
         let default = match service.fleet().default_model() {
             Some(_) => service.agent().find_model("", None).await.err(),

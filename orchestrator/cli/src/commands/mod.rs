@@ -5,6 +5,7 @@ mod list;
 mod load;
 mod pull;
 mod run;
+mod runs;
 mod serve;
 mod service;
 mod tools;
@@ -29,6 +30,9 @@ pub async fn dispatch(command: Command, file: Option<&Path>) -> Result<()> {
     match command {
         Command::Doctor => doctor::doctor(config()).await,
         Command::Run(args) => run::run(args, config()?).await,
+        Command::Runs(args) => runs::list(&config()?, &args).await,
+        Command::Attach(args) => run::attach(&config()?, &args).await,
+        Command::Cancel { id } => runs::cancel(&config()?, id).await,
         Command::Serve(args) => serve::serve(args, config()?, file).await,
         Command::Pull(args) => {
             with_client(without_servers()?, async |c| pull::pull(c, &args.model).await).await

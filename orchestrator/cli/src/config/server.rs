@@ -14,7 +14,7 @@ use super::file;
 use crate::{log, state};
 
 const MAX_CONNECTIONS: usize = 1 << 20;
-const MIN_REQUEST_MEMORY: u64 = 1 << 20;
+const MIN_SIZE: u64 = 1 << 20;
 
 #[derive(Clone, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -38,6 +38,10 @@ pub struct ServerConfig {
     max_tokens_per_minute_per_key: Option<u64>,
     #[serde(deserialize_with = "units::duration")]
     pub drain_timeout: Duration,
+    #[serde(deserialize_with = "units::duration")]
+    pub run_retention: Duration,
+    #[serde(deserialize_with = "units::size")]
+    pub max_run_storage: u64,
     pub log_format: log::Format,
     log_prompts: bool,
     pub state_dir: PathBuf,
@@ -56,9 +60,13 @@ impl ServerConfig {
                     .hint("write it as HOST:PORT, such as 127.0.0.1:7430"));
             }
         }
-        if self.max_request_memory < MIN_REQUEST_MEMORY {
-            return Err(Error::invalid("max_request_memory", "`max_request_memory` must be at least 1 MiB")
-                .hint("a bare number is bytes; write it like \"2GiB\""));
+        for (key, size) in
+            [("max_request_memory", self.max_request_memory), ("max_run_storage", self.max_run_storage)]
+        {
+            if size < MIN_SIZE {
+                return Err(Error::invalid(key, format!("`{key}` must be at least 1 MiB"))
+                    .hint("a bare number is bytes; write it like \"2GiB\""));
+            }
         }
         if self.tls_cert.is_some() != self.tls_key.is_some() {
             let key = if self.tls_cert.is_some() { "tls_cert" } else { "tls_key" };
@@ -159,6 +167,8 @@ impl Default for ServerConfig {
             max_requests_per_key: None,
             max_tokens_per_minute_per_key: None,
             drain_timeout: Duration::from_secs(30),
+            run_retention: Duration::from_secs(7 * 24 * 3600),
+            max_run_storage: 10 << 30,
             log_format: log::Format::Text,
             log_prompts: false,
             state_dir: "~/.local/state/drover".into(),

@@ -1,47 +1,43 @@
 //! A conversation with the service.
 
-use std::collections::HashSet;
 use std::io::IsTerminal;
+use std::time::Duration;
 
 use anyhow::{Result, bail};
 use drover_proto::v1::chat_event::Event;
-use drover_proto::v1::{ApprovalRequired, ApproveRequest, ChatRequest, Message, Part, part};
+use drover_proto::v1::{ChatRequest, EndSessionRequest, Message, Part};
 use nix::sys::signal::Signal;
 
-use super::display::Display;
-use super::input::Input;
-use super::{json, message};
-use crate::args::Run;
-use crate::client::{Client, Refusal};
+use super::viewer::Viewer;
+use super::{message, user_message};
+use crate::client::Refusal;
 use crate::signals::{Interrupted, Signals};
 use crate::terminal;
 
 const HELP: &str = "Ctrl-C stops an answer. /clear forgets the conversation. /exit or Ctrl-D leaves.";
+const END_TIMEOUT: Duration = Duration::from_secs(2);
 
 pub struct Chat<'a> {
-    client: &'a Client,
+    viewer: Viewer<'a>,
     /// Its `messages` are the conversation so far.
     request: ChatRequest,
     /// For the next prompt.
     images: Vec<Part>,
-    input: Input,
-    /// `None` prints JSON.
-    display: Option<Display>,
-    allows_all: bool,
-    /// The tools that the person has said "always" to.
-    allowed: HashSet<String>,
 }
 
 impl<'a> Chat<'a> {
-    pub fn new(
-        client: &'a Client,
-        request: ChatRequest,
-        images: Vec<Part>,
-        input: Input,
-        args: &Run,
-    ) -> Self {
-        let display = (!args.json).then(Display::default);
-        Self { client, request, images, input, display, allows_all: args.yes, allowed: HashSet::new() }
+    pub fn new(viewer: Viewer<'a>, request: ChatRequest, images: Vec<Part>) -> Self {
+        // Files that a tool writes are still there to be saved, and in the next turn.
+        let session_id = Some(format!("run-{}", uuid::Uuid::new_v4().simple()));
+        Self { viewer, request: ChatRequest { session_id, ..request }, images }
+    }
+
+    /// The session stays if it has the only copy of a file. Left to itself, it ends after `session_idle`.
+    pub async fn close(self) {
+        if !self.viewer.saver.is_some_and(|saver| saver.has_failed) {
+            let request = EndSessionRequest { session_id: self.request.session_id.unwrap_or_default() };
+            let _ = tokio::time::timeout(END_TIMEOUT, self.viewer.client.files().end_session(request)).await;
+        }
     }
 
     pub async fn converse(&mut self, signals: &mut Signals) -> Result<()> {
@@ -49,11 +45,9 @@ impl<'a> Chat<'a> {
         if is_person {
             terminal::notice(format!("Chatting with {}. {HELP}", self.request.model));
         }
-        // Files that a tool writes are still there in the next turn.
-        self.request.session_id = Some(format!("run-{}", uuid::Uuid::new_v4().simple()));
         let mut just_interrupted = false;
         loop {
-            let result = match signals.guard(self.input.line(">>> ", true)).await {
+            let result = match signals.guard(self.viewer.input.line(">>> ", true)).await {
                 Ok(None) => return Ok(()),
                 Ok(Some(line)) => match line.trim() {
                     "" => continue,
@@ -88,14 +82,10 @@ impl<'a> Chat<'a> {
 
     /// An answer that is cut short stays in the conversation as far as it got.
     pub async fn answer(&mut self, prompt: String, signals: &mut Signals) -> Result<()> {
-        let mut parts = std::mem::take(&mut self.images);
-        if !parts.is_empty() {
-            parts.push(Part { kind: Some(part::Kind::Text(prompt.clone())) });
-        }
-        self.request.messages.push(Message { parts, ..message("user", prompt) });
+        self.request.messages.push(user_message(prompt, std::mem::take(&mut self.images)));
         let mut text = String::new();
         let result = signals.guard(self.stream(&mut text)).await;
-        self.display.iter_mut().try_for_each(Display::end)?;
+        self.viewer.end()?;
         match result {
             Ok(messages) => self.request.messages.extend(messages),
             Err(error) => {
@@ -112,42 +102,21 @@ impl<'a> Chat<'a> {
     /// Gives the messages that the answer added. Dropping the future cancels it in the service.
     async fn stream(&mut self, text: &mut String) -> Result<Vec<Message>> {
         let mut events =
-            self.client.inference().chat(self.request.clone()).await.map_err(Refusal)?.into_inner();
+            self.viewer.client.inference().chat(self.request.clone()).await.map_err(Refusal)?.into_inner();
         while let Some(event) = events.message().await.map_err(Refusal)? {
             let Some(event) = event.event else { continue };
-            match &mut self.display {
-                Some(display) => display.show(&event)?,
-                None => json::event(&event)?,
-            }
+            self.viewer.show(&event).await?;
             match event {
                 Event::Text(more) => text.push_str(&more),
-                Event::ApprovalRequired(call) => self.approve(call).await?,
+                Event::ApprovalRequired(call) => {
+                    let approve = self.viewer.decide(&call).await?.unwrap_or(false);
+                    // An answer that comes too late was already taken as a no, and the response goes on.
+                    self.viewer.answer(&call, approve).await.unwrap_or_else(terminal::warning);
+                }
                 Event::Finish(finish) => return Ok(finish.messages),
                 _ => {}
             }
         }
         bail!("the answer ended early\nhint: check the service's log")
-    }
-
-    async fn approve(&mut self, call: ApprovalRequired) -> Result<()> {
-        let approve =
-            self.allows_all || self.allowed.contains(&call.tool_name) || self.ask(call.tool_name).await?;
-        let answer = ApproveRequest { approval_id: call.approval_id, approve };
-        // An answer that comes too late was already taken as a no, and the response goes on.
-        if let Err(status) = self.client.inference().approve(answer).await {
-            terminal::warning(Refusal(status));
-        }
-        Ok(())
-    }
-
-    async fn ask(&mut self, tool: String) -> Result<bool> {
-        let answer = self.input.ask(&format!("Run {}? [y/N] or always: ", terminal::plain(&tool))).await?;
-        Ok(match answer.as_deref() {
-            Some("a" | "always") => {
-                self.allowed.insert(tool);
-                true
-            }
-            answer => matches!(answer, Some("y" | "yes")),
-        })
     }
 }

@@ -94,7 +94,7 @@ impl Display {
         self.heading(name, &arguments(json))
     }
 
-    fn heading(&mut self, name: &str, detail: &str) -> io::Result<()> {
+    pub fn heading(&mut self, name: &str, detail: &str) -> io::Result<()> {
         self.close_line()?;
         self.after_aside = true;
         let name = style(format!("[{}]", plain(name))).for_stderr().cyan().bold();

@@ -1,7 +1,9 @@
 //! `--json`: one flat object for each event.
 
 use std::io::{self, Write};
+use std::path::Path;
 
+use drover_proto::v1::File;
 use drover_proto::v1::chat_event::Event;
 use serde_json::{Value, json};
 
@@ -26,7 +28,11 @@ pub fn event(event: &Event) -> io::Result<()> {
             json!({"type": "tool_output", "tool_call_id": output.tool_call_id, "text": output.text})
         }
         Event::ToolEnd(end) => {
-            json!({"type": "tool_end", "tool_call_id": end.tool_call_id, "result": end.result, "is_error": end.is_error})
+            let file = |it: &File| json!({"id": it.id, "name": it.name, "bytes": it.bytes, "media_type": it.media_type});
+            json!({
+                "type": "tool_end", "tool_call_id": end.tool_call_id, "result": end.result, "is_error": end.is_error,
+                "files": Vec::from_iter(end.files.iter().map(file)),
+            })
         }
         Event::ApprovalRequired(call) => json!({
             "type": "approval_required",
@@ -53,6 +59,14 @@ pub fn event(event: &Event) -> io::Result<()> {
             return Ok(());
         }
     })
+}
+
+pub fn saved(file: &File, path: &Path) -> io::Result<()> {
+    print(&json!({"type": "file_saved", "id": file.id, "path": path.to_string_lossy()}))
+}
+
+pub fn background(id: &str) -> io::Result<()> {
+    print(&json!({"type": "background", "id": id}))
 }
 
 /// The last line of a run that failed, in place of `finish`.

@@ -1,11 +1,14 @@
 //! `drover run`: one answer, or a chat.
 
+mod background;
 mod chat;
 mod choose;
 mod display;
 mod input;
 mod json;
+mod save;
 mod suggest;
+mod viewer;
 
 use std::io::{IsTerminal, Read};
 
@@ -20,8 +23,11 @@ use crate::client::Client;
 use crate::config::{Config, Paths};
 use crate::signals::Signals;
 use crate::terminal;
+pub use background::attach;
 use chat::Chat;
 use input::Input;
+use save::Saver;
+use viewer::Viewer;
 
 pub async fn run(args: Run, mut config: Config) -> Result<()> {
     let prompt = args.prompt.as_deref().map(read_prompt).transpose()?;
@@ -32,21 +38,32 @@ pub async fn run(args: Run, mut config: Config) -> Result<()> {
 
     let memory_limit = config.fleet.memory_limit;
     let mut signals = Signals::catch()?;
-    let client = signals.guard(Client::connect_or_start(config)).await?;
+    let client = match args.background {
+        true => signals.guard(Client::connect_to_service(&config)).await?,
+        false => signals.guard(Client::connect_or_start(config)).await?,
+    };
     let result = async {
         let mut input = Input::new();
         let model = signals
             .guard(choose::ready_model(&client, args.model.as_deref(), memory_limit, &mut input))
             .await?;
-        let mut chat = Chat::new(&client, ChatRequest { model, ..request }, images, input, &args);
-        match prompt {
+        let mut request = ChatRequest { model, ..request };
+        if args.background {
+            request.messages.push(user_message(prompt.unwrap_or_default(), images));
+            return signals.guard(background::start(&client, request, args.view.json)).await;
+        }
+        let saver = (args.dir.is_none() || args.read_only).then(|| Saver::new(&args.view.save_to));
+        let mut chat = Chat::new(Viewer::new(&client, input, saver, &args.view), request, images);
+        let result = match prompt {
             Some(prompt) => chat.answer(prompt, &mut signals).await,
             None => chat.converse(&mut signals).await,
-        }
+        };
+        chat.close().await;
+        result
     }
     .await;
     client.close().await;
-    if let (true, Err(error)) = (args.json, &result) {
+    if let (true, Err(error)) = (args.view.json, &result) {
         json::error(error);
     }
     result
@@ -60,8 +77,8 @@ fn request(args: &Run) -> Result<ChatRequest> {
     if args.dir.is_some() && args.tools.is_none() {
         terminal::notice("--dir is for the code tools: enable them with --tools all.");
     }
-    let is_person = std::io::stdin().is_terminal() && std::io::stderr().is_terminal() && !args.json;
-    let asks = is_person && args.dir.is_some() && !args.read_only && !args.yes;
+    let is_person = std::io::stdin().is_terminal() && std::io::stderr().is_terminal() && !args.view.json;
+    let asks = is_person && args.dir.is_some() && !args.read_only && !args.view.yes;
     Ok(ChatRequest {
         confirm_changes: asks.then_some(true),
         read_only: args.read_only.then_some(true),
@@ -123,4 +140,11 @@ fn read_prompt(typed: &str) -> Result<String> {
 
 fn message(role: &str, content: String) -> Message {
     Message { role: role.into(), content, ..Message::default() }
+}
+
+fn user_message(prompt: String, mut parts: Vec<Part>) -> Message {
+    if !parts.is_empty() {
+        parts.push(Part { kind: Some(part::Kind::Text(prompt.clone())) });
+    }
+    Message { parts, ..message("user", prompt) }
 }

@@ -45,14 +45,15 @@ pub async fn serve(args: Serve, mut config: Config, file: Option<&Path>) -> Resu
     let addresses = [http.local_addr()?, grpc.local_addr()?];
     let policy = policy(&config.server, addresses)?;
     let scheme = if policy.tls.is_some() { "https" } else { "http" };
-    let _state = state::claim(&config.server.state_dir)?;
+    let state = state::claim(&config.server.state_dir)?;
 
     let mut preload = Preload::new(&args.models, &config)?;
     preload.follow(&mut config);
     let (server, drain_timeout) = (config.server.clone(), config.server.drain_timeout);
     let (sources, guards) = (config.local_sources(), guards(&policy));
-    let orchestrator = Orchestrator::start(config, policy)?;
+    let orchestrator = Orchestrator::start(config, policy, Some(state.journal.clone()))?;
     let service = orchestrator.service.clone();
+    service.recover().await;
     let mut running = Running {
         orchestrator,
         file: file_to_keep(file),
