@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import signal
 import socket
 import subprocess
 import time
@@ -45,6 +46,12 @@ class Service:
 
     def log(self):
         return self.log_path.read_text()
+
+    def restart(self, how=signal.SIGKILL):
+        """Its successor, on the same ports."""
+        self.process.send_signal(how)
+        self.process.wait(PATIENCE)
+        return self.home.serve(like=self)
 
     def drover(self, *args, **options):
         """Runs a command against this service."""
@@ -114,9 +121,11 @@ class Home:
             timeout=PATIENCE,
         )
 
-    def serve(self, *args, env=None):
+    def serve(self, *args, env=None, like=None, prefix=()):
+        """`like` is an earlier service, whose ports it takes. `prefix` is a command to run it under."""
         log = self.path / f"serve-{len(self.services)}.log"
-        command = [BIN / "drover", "serve", "--http", "127.0.0.1:0", "--grpc", "127.0.0.1:0", *args]
+        http, grpc = (like.http, like.grpc) if like else ("127.0.0.1:0", "127.0.0.1:0")
+        command = [*prefix, BIN / "drover", "serve", "--http", http, "--grpc", grpc, *args]
         with log.open("w") as file:
             process = subprocess.Popen(
                 command, env=self.env | (env or {}), cwd=self.path, stdin=subprocess.DEVNULL, stderr=file
