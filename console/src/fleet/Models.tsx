@@ -49,7 +49,7 @@ function describe(model: Model): string {
   const facts = [
     model.downloaded ? model.backend : "not downloaded",
     model.size_bytes && bytes(model.size_bytes),
-    model.context && `${count(model.context)} tokens`,
+    model.context && `context ${count(model.context)}`,
     model.capabilities?.filter((it) => it !== "completion").join(", "),
     model.aliases.length && `also ${model.aliases.join(", ")}`,
   ];
@@ -66,7 +66,7 @@ function Actions({ model }: { model: Model }) {
   return (
     <div class="actions">
       {model.removable && <Button icon={Trash2} label={`Remove ${name}`} onClick={() => remove(model)} />}
-      <Button icon={icon} label={`${text} ${name}`} onClick={act}>
+      <Button icon={icon} label={`${text} ${name}`} disabled={model.state === "loading"} onClick={act}>
         {text}
       </Button>
     </div>

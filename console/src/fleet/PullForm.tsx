@@ -19,7 +19,7 @@ export function PullForm() {
       <form class="pull-form" onSubmit={submit}>
         <input
           aria-label="Model to pull"
-          placeholder="From Hugging Face, such as unsloth/Qwen3.5-4B-GGUF"
+          placeholder="owner/repo on Hugging Face, such as unsloth/Qwen3.5-4B-GGUF"
           autocapitalize="none"
           spellcheck={false}
           required

@@ -41,7 +41,7 @@ function Row({ model, worker, queue }: { model: string; worker?: Worker; queue?:
   const about = worker && [
     worker.backend,
     worker.devices.join(", "),
-    worker.context && `${count(worker.context)} tokens`,
+    worker.context && `context ${count(worker.context)}`,
     worker.pid && `pid ${worker.pid}`,
   ];
   return (
