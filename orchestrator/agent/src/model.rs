@@ -5,7 +5,7 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use drover_chat::{
     Caller, EmbedRequest, Embedding, Error, FinishReason, Message, Opaque, Options, Parsed, ResponseFormat,
-    TokenLogprobs, ToolCall, ToolChoice, ToolSpec, Usage,
+    Timings, TokenLogprobs, ToolCall, ToolChoice, ToolSpec, Usage,
 };
 use futures::stream::BoxStream;
 use serde::{Deserialize, Serialize};
@@ -141,6 +141,8 @@ pub enum Delta {
         reason: String,
     },
     Progress(Progress),
+    /// Comes last but for `End`. Without it, the loop times the turn by its deltas.
+    Timings(Timings),
     /// `reason` may be `Stop` after calls: the loop decides what the response's reason is.
     End {
         reason: FinishReason,

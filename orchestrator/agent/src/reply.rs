@@ -2,9 +2,12 @@
 
 use std::collections::HashSet;
 
-use drover_chat::{Arguments, Error, ErrorKind, Event, FinishReason, Message, Role, ToolCall, Usage};
+use drover_chat::{
+    Arguments, Error, ErrorKind, Event, FinishReason, Message, Role, Timings, ToolCall, Usage,
+};
 use futures::StreamExt;
 use serde::{Deserialize, Serialize};
+use tokio::time::Instant;
 
 use crate::enabled_tools::EnabledTools;
 use crate::output::{Entry, Output};
@@ -26,6 +29,8 @@ pub(crate) struct Reply {
     pub(crate) withheld: Vec<Event>,
     pub(crate) reason: FinishReason,
     pub(crate) usage: Usage,
+    timings: Option<Timings>,
+    first_output: Option<Instant>,
     /// Where the text and the reasoning after the last hosted call begin.
     ending: (usize, usize),
     streamed: Option<Streamed>,
@@ -80,6 +85,8 @@ impl Reply {
             withheld: Vec::new(),
             reason: FinishReason::Stop,
             usage: Usage::default(),
+            timings: None,
+            first_output: None,
             ending: (0, 0),
             streamed: None,
         };
@@ -91,6 +98,7 @@ impl Reply {
         let mut unrecorded = Vec::new();
         while let Some(delta) = deltas.next().await {
             let delta = reply.with_id(delta?, &terms);
+            reply.first_output.get_or_insert_with(Instant::now);
             if let Delta::End { .. } = delta {
                 return reply.pass_on(delta, &terms, output).await.map(|()| reply);
             }
@@ -208,11 +216,25 @@ impl Reply {
                 Some(Event::ToolEnd { tool_call_id, result, is_error, files: Vec::new() })
             }
             Delta::WorkerRestarted { reason } => Some(Event::WorkerRestarted { reason }),
+            Delta::Timings(timings) => {
+                self.timings = Some(timings);
+                None
+            }
             Delta::End { reason, usage, opaque } => {
                 (self.reason, self.usage, self.message.opaque) = (reason, usage, opaque);
                 None
             }
         }
+    }
+
+    /// Call it as the turn ends. It was `asked` for at that time.
+    pub(crate) fn timings(&self, asked: Instant) -> Timings {
+        let first = self.first_output.unwrap_or(asked);
+        self.timings.unwrap_or(Timings {
+            prompt: first - asked,
+            generation: first.elapsed(),
+            ..Timings::default()
+        })
     }
 
     /// What the turn ended on: its text, or its reasoning when it has no text.

@@ -7,8 +7,11 @@ mod state;
 use std::ops::ControlFlow::{self, Break, Continue};
 use std::time::Duration;
 
-use drover_chat::{Error, ErrorKind, Event, Finish, FinishReason, Message, NUDGE, Role, ToolChoice, Usage};
+use drover_chat::{
+    Error, ErrorKind, Event, Finish, FinishReason, Message, NUDGE, Role, Timings, ToolChoice, Usage,
+};
 use futures::StreamExt;
+use tokio::time::Instant;
 
 pub use self::resume::{Resumption, Saved};
 use self::state::Stage;
@@ -55,17 +58,22 @@ impl Run {
                 break reason;
             }
         };
-        Ok(Finish { reason, usage: self.state.usage, messages: self.state.transcript.into_messages() })
+        let State { usage, timings, transcript, .. } = self.state;
+        Ok(Finish { reason, usage, timings, messages: transcript.into_messages() })
     }
 
     /// Asks for one token, which every model allows, and discards it.
     async fn read_prompt(mut self) -> Result<Finish, Error> {
         self.plan.request.options.max_tokens = Some(1);
-        let mut deltas = self.start_turn().await?;
+        let (mut deltas, mut timings) = (self.start_turn().await?, Timings::default());
         loop {
-            if let Delta::End { usage, .. } = deltas.next().await.ok_or_else(reply::cut_short)?? {
-                let usage = Usage { completion_tokens: 0, reasoning_tokens: 0, ..usage };
-                return Ok(Finish { reason: FinishReason::Length, usage, messages: Vec::new() });
+            match deltas.next().await.ok_or_else(reply::cut_short)?? {
+                Delta::Timings(measured) => timings = measured,
+                Delta::End { usage, .. } => {
+                    let usage = Usage { completion_tokens: 0, reasoning_tokens: 0, ..usage };
+                    return Ok(Finish { reason: FinishReason::Length, usage, timings, messages: Vec::new() });
+                }
+                _ => {}
             }
         }
     }
@@ -78,6 +86,7 @@ impl Run {
         if !is_resumed && self.state.first_prompt_tokens.is_some() {
             self.checkpoint().await;
         }
+        let asked = Instant::now();
         let is_cut_short = is_resumed && !self.plan.model.resumes_turns();
         let deltas = match is_cut_short {
             true => resume::end_of_turn(),
@@ -100,6 +109,7 @@ impl Run {
         };
         let reply = Reply::read(std::mem::take(&mut self.recorded), deltas, terms, &mut self.output).await?;
         self.count(reply.usage);
+        self.state.timings += reply.timings(asked);
         if reply.hosted_calls > 0 && self.state.calls_left > 0 {
             self.state.calls_left = self.state.calls_left.saturating_sub(reply.hosted_calls);
             self.state.stage = Stage::Working;

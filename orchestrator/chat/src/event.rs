@@ -1,5 +1,7 @@
 //! What a response is made of.
 
+use std::time::Duration;
+
 use serde::{Deserialize, Serialize, Serializer};
 
 use crate::{Arguments, Message, ToolCall};
@@ -62,6 +64,8 @@ pub enum Event {
 pub struct Finish {
     pub reason: FinishReason,
     pub usage: Usage,
+    #[serde(default)]
+    pub timings: Timings,
     /// What the loop appended to the conversation. A later request may send it back.
     pub messages: Vec<Message>,
 }
@@ -91,6 +95,17 @@ pub struct Usage {
     pub retry_prompt_tokens: u32,
 }
 
+/// Where the model's time went. Tools and approvals are in none of these.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Timings {
+    /// Waiting for a place in a loaded model's batch.
+    pub queue: Duration,
+    pub load: Duration,
+    /// From then to the first token.
+    pub prompt: Duration,
+    pub generation: Duration,
+}
+
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct TokenLogprobs {
     pub chosen: Logprob,
@@ -118,6 +133,22 @@ pub struct FileCard {
 /// JSON has no infinity.
 fn finite<S: Serializer>(logprob: &f32, serializer: S) -> Result<S::Ok, S::Error> {
     serializer.serialize_f32(logprob.max(f32::MIN))
+}
+
+impl Timings {
+    /// In the order of the fields, to the microsecond.
+    pub fn in_ms(&self) -> [f64; 4] {
+        [self.queue, self.load, self.prompt, self.generation].map(|time| time.as_micros() as f64 / 1000.0)
+    }
+}
+
+impl std::ops::AddAssign for Timings {
+    fn add_assign(&mut self, other: Self) {
+        self.queue += other.queue;
+        self.load += other.load;
+        self.prompt += other.prompt;
+        self.generation += other.generation;
+    }
 }
 
 impl std::ops::AddAssign for Usage {

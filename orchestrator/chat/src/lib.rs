@@ -32,7 +32,7 @@ pub mod units;
 pub use conversation::{Conversation, Detail};
 pub use embedding::{EmbedInput, EmbedRequest, Embedding, Embeddings, Ranked, Ranking, RerankRequest};
 pub use error::{Error, ErrorKind};
-pub use event::{Event, FileCard, Finish, FinishReason, Logprob, TokenLogprobs, Usage};
+pub use event::{Event, FileCard, Finish, FinishReason, Logprob, Timings, TokenLogprobs, Usage};
 pub use format::ToolFormat;
 pub use image::{Image, ImageError, UNSEEN_IMAGE};
 pub use message::{Arguments, Message, NUDGE, Opaque, Part, Role, ToolCall, ToolSpec};

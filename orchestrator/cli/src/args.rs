@@ -113,6 +113,9 @@ pub struct View {
     /// The files that tools make go into a new folder in this one
     #[arg(long, value_name = "DIR", default_value = "drover-files")]
     pub save_to: PathBuf,
+    /// Show the tokens a second and the timings after each answer
+    #[arg(short, long)]
+    pub verbose: bool,
     /// Print each event as a line of JSON
     #[arg(long)]
     pub json: bool,

@@ -5,7 +5,7 @@
 use std::collections::{BTreeSet, HashSet, VecDeque};
 use std::time::SystemTime;
 
-use drover_chat::{FinishReason, ToolCall, Usage};
+use drover_chat::{FinishReason, Timings, ToolCall, Usage};
 use serde::{Deserialize, Serialize};
 
 use crate::nudge::Nudges;
@@ -23,6 +23,7 @@ pub(crate) struct State {
     pub nudges: Nudges,
     pub repeats: Repeats,
     pub usage: Usage,
+    pub timings: Timings,
     pub calls_left: u32,
     pub call_ids: HashSet<String>,
     /// Turns asked for again because a call to the client's tools was unusable.

@@ -47,7 +47,7 @@ pub(super) fn write(event: Event) -> v1::ChatEvent {
     v1::ChatEvent { event: Some(event) }
 }
 
-fn finish(Finish { reason, usage, messages }: Finish) -> v1::Finish {
+fn finish(Finish { reason, usage, timings, messages }: Finish) -> v1::Finish {
     let (reason, stop_sequence) = match reason {
         FinishReason::Stop => ("stop", String::new()),
         FinishReason::StopSequence(matched) => ("stop_sequence", matched),
@@ -55,7 +55,9 @@ fn finish(Finish { reason, usage, messages }: Finish) -> v1::Finish {
         FinishReason::ToolCalls => ("tool_calls", String::new()),
         FinishReason::Refusal => ("refusal", String::new()),
     };
+    let [queue_ms, load_ms, prompt_ms, generation_ms] = timings.in_ms();
     v1::Finish {
+        timings: Some(v1::Timings { queue_ms, load_ms, prompt_ms, generation_ms }),
         reason: reason.into(),
         stop_sequence,
         usage: Some(self::usage(usage)),

@@ -1,6 +1,6 @@
 //! The fields that every HTTP route spells alike.
 
-use drover_chat::{Arguments, Error, Options, Request, ToolSpec, Usage};
+use drover_chat::{Arguments, Error, Options, Request, Timings, ToolSpec, Usage};
 use serde_json::{Value, json};
 
 use super::json::{Field, FromField, Object, quote};
@@ -125,6 +125,11 @@ pub(super) fn with_retries(mut counts: Value, usage: Usage) -> Value {
         counts["_retry_prompt_tokens"] = usage.retry_prompt_tokens.into();
     }
     counts
+}
+
+pub(super) fn timings(timings: Timings) -> Value {
+    let [queue, load, prompt, generation] = timings.in_ms();
+    json!({"queue_ms": queue, "load_ms": load, "prompt_ms": prompt, "generation_ms": generation})
 }
 
 /// Clients offer their vendor's own tools unasked, so refusing those would refuse the client.

@@ -28,7 +28,12 @@ fn assistant(reasoning: &str, content: &str, tool_calls: Vec<ToolCall>) -> Messa
 fn reply<D: Dialect>(events: Vec<Event>, messages: &[Message]) -> Value {
     let body = json!({"messages": [user("Hi")], "input": "Hi"});
     let mut dialect = D::read(&Object::root(body.as_object().unwrap())).unwrap().1;
-    let finish = Finish { reason: FinishReason::Stop, usage: Usage::default(), messages: messages.into() };
+    let finish = Finish {
+        reason: FinishReason::Stop,
+        usage: Usage::default(),
+        timings: Default::default(),
+        messages: messages.into(),
+    };
     for event in events.into_iter().chain([Event::Finish(finish)]) {
         dialect.event(event, &mut Frames::discarded());
     }

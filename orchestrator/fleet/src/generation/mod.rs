@@ -1,5 +1,6 @@
 //! One turn on a local model: lease, render, generate, parse, and go on after a worker's death.
 
+mod clock;
 mod early_overflow;
 pub(crate) mod embedding;
 mod images;
@@ -21,6 +22,7 @@ use crate::catalog::Entry;
 use crate::catalog::long_inputs::{LONG_COUNT_BYTES, LONG_TURN_BYTES};
 use crate::pool::{Lease, Pool};
 use crate::schedule::{Claim, Need};
+use clock::Clock;
 use reasoning::ReasoningCount;
 use request::Job;
 use tries::Tries;
@@ -37,6 +39,7 @@ pub(crate) struct LocalTurn {
     calls: u32,
     usage: Usage,
     reasoning: ReasoningCount,
+    clock: Clock,
 }
 
 /// Why a try on one worker did not reach the end of the turn.
@@ -73,11 +76,13 @@ impl LocalTurn {
             calls: 0,
             usage,
             reasoning,
+            clock: Clock::start(),
         }
     }
 
     pub async fn run(mut self) {
         let last = self.generate().await.map(|reason| Delta::End { reason, usage: self.usage, opaque: None });
+        self.send(Delta::Timings(self.clock.stop()));
         let _ = self.deltas.send(last);
     }
 
@@ -93,6 +98,7 @@ impl LocalTurn {
             lease = self.pool.lease(&self.entry, claim.clone()) => lease?,
             Some(error) = early_overflow::find(&self.pool, &claim.spec, &self.turn) => return Err(error),
         };
+        self.clock.leased(lease.ready_since());
         let mut job = Job::prepare(&lease.worker, &self.turn, &self.entry.name).await?;
         self.replay(&lease, &mut job)?;
         loop {
@@ -158,6 +164,7 @@ impl LocalTurn {
                     }
                 }
                 Some(Kind::Output(output)) => {
+                    self.clock.saw_output();
                     if !output.tokens.is_empty() {
                         self.tries.made_progress(lease);
                     }

@@ -183,6 +183,13 @@ impl Pool {
 }
 
 impl Lease {
+    pub fn ready_since(&self) -> Option<Instant> {
+        match self.release.pool.0.state.lock().schedule.slot(self.slot)?.phase {
+            Phase::Ready { since } => Some(since),
+            _ => None,
+        }
+    }
+
     /// The worker has produced tokens for this lease. With `share`, others may join one that was alone.
     pub fn made_progress(&self, share: bool) {
         self.release.pool.change(|state| {

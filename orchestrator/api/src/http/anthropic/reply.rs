@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 
 use super::{UNSIGNED, appended, request};
 use crate::http::exchange::Dialect;
-use crate::http::fields::with_retries;
+use crate::http::fields::{timings, with_retries};
 use crate::http::json::Object;
 use crate::http::message_builder::Gap;
 use crate::http::new_id;
@@ -170,11 +170,13 @@ impl Reply {
         message["stop_reason"] = stop_reason.into();
         message["stop_sequence"] = json!(stop_sequence);
         message["usage"] = usage(finish.usage);
+        message["timings"] = timings(finish.timings);
         message["_messages"] = appended::write(&finish.messages);
         out.typed(&json!({
             "type": "message_delta",
             "delta": {"stop_reason": stop_reason, "stop_sequence": stop_sequence},
             "usage": message["usage"],
+            "timings": message["timings"],
             "_messages": message["_messages"],
         }));
         out.typed(&json!({"type": "message_stop"}));

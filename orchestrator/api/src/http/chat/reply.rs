@@ -5,6 +5,7 @@ use serde_json::{Value, json};
 
 use super::request;
 use crate::http::exchange::Dialect;
+use crate::http::fields::timings;
 use crate::http::json::Object;
 use crate::http::message_builder::{OPAQUE_KEY, content};
 use crate::http::openai::{self, Envelope};
@@ -132,6 +133,7 @@ impl Dialect for Reply {
             body["choices"][0]["logprobs"] = Value::from_iter([("content", content)]);
         }
         body["usage"] = openai::usage(finish.usage);
+        body["timings"] = timings(finish.timings);
         body["_messages"] = finish.messages.iter().map(appended).collect();
         events.add_to(&mut body);
         body
@@ -156,6 +158,7 @@ impl Reply {
         add_opaque(&mut delta, &finish);
         let mut chunk = self.chunk(delta);
         chunk["choices"][0]["finish_reason"] = openai::finish_reason(&finish.reason).into();
+        chunk["timings"] = timings(finish.timings);
         chunk["_messages"] = finish.messages.iter().map(appended).collect();
         out.data(&chunk);
         self.envelope.close(CHUNK, finish.usage, out);

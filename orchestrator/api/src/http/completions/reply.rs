@@ -5,6 +5,7 @@ use serde_json::{Map, Value, json};
 
 use super::request;
 use crate::http::exchange::Dialect;
+use crate::http::fields::timings;
 use crate::http::json::Object;
 use crate::http::openai::{self, Envelope};
 use crate::http::sse::Frames;
@@ -68,6 +69,7 @@ impl Dialect for Reply {
             Event::Logprobs(tokens) => self.tokens.get_or_insert_default().extend(tokens),
             Event::Finish(finish) => {
                 self.last = self.unsent(Some(openai::finish_reason(&finish.reason)));
+                self.last["timings"] = timings(finish.timings);
                 out.data(&self.last);
                 self.envelope.close(OBJECT, finish.usage, out);
                 self.last["usage"] = openai::usage(finish.usage);

@@ -28,7 +28,12 @@ fn started() -> Result<Event, Error> {
 }
 
 fn finish() -> Result<Event, Error> {
-    Ok(Event::Finish(Finish { reason: FinishReason::Stop, usage: Usage::default(), messages: Vec::new() }))
+    Ok(Event::Finish(Finish {
+        reason: FinishReason::Stop,
+        usage: Usage::default(),
+        timings: Default::default(),
+        messages: Vec::new(),
+    }))
 }
 
 async fn frames<D: Dialect>(events: Events) -> Vec<String> {

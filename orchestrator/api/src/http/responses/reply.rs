@@ -8,7 +8,7 @@ use super::output::{Output, Prose};
 use super::tools::Toolset;
 use super::{items, request};
 use crate::http::exchange::Dialect;
-use crate::http::fields::with_retries;
+use crate::http::fields::{timings, with_retries};
 use crate::http::json::Object;
 use crate::http::message_builder::Gap;
 use crate::http::openai;
@@ -193,6 +193,7 @@ impl Reply {
         self.output.close(status, out);
         self.response["incomplete_details"] = json!(cut_by.map(|reason| json!({"reason": reason})));
         self.response["usage"] = usage(finish.usage);
+        self.response["timings"] = timings(finish.timings);
         self.response["_messages"] = items::appended(&finish.messages, &self.toolset, &self.output.run);
         self.end(status, status, out);
     }

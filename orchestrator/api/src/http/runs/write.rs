@@ -5,7 +5,7 @@ use drover_runs::{Numbered, Run};
 use serde_json::{Value, json};
 
 use crate::http::tool_event::tool_event;
-use crate::http::{chat, openai};
+use crate::http::{chat, fields, openai};
 
 pub(super) fn run(run: &Run) -> Value {
     json!({
@@ -36,6 +36,7 @@ pub(super) fn event(event: &Numbered) -> Value {
         }
         Ok(Event::Finish(finish)) => json!({
             "type": "finish", "reason": openai::finish_reason(&finish.reason), "usage": openai::usage(finish.usage),
+            "timings": fields::timings(finish.timings),
             "messages": Vec::from_iter(finish.messages.iter().map(chat::appended)),
         }),
         Ok(other) => tool_event(other).unwrap_or_default(),

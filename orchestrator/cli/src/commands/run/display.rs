@@ -4,6 +4,7 @@ use std::io::{self, IsTerminal, Write};
 use std::os::fd::AsFd;
 
 use console::style;
+use drover_proto::v1::Finish;
 use drover_proto::v1::chat_event::Event;
 use nix::sys::stat::fstat;
 use serde_json::{Map, Value};
@@ -60,6 +61,29 @@ impl Display {
             }
             _ => Ok(()),
         }
+    }
+
+    pub fn timings(&mut self, finish: &Finish) -> io::Result<()> {
+        self.end()?;
+        let (usage, timings) = (finish.usage.unwrap_or_default(), finish.timings.unwrap_or_default());
+        let time =
+            |ms: f64| if ms < 1000.0 { format!("{ms:.0} ms") } else { format!("{:.2} s", ms / 1000.0) };
+        let pace = |tokens: u32, ms: f64| match ms >= 1.0 {
+            true => {
+                format!("{tokens} tokens in {}, {:.1} tokens/s", time(ms), f64::from(tokens) * 1000.0 / ms)
+            }
+            false => format!("{tokens} tokens"),
+        };
+        let computed = (usage.prompt_tokens + usage.retry_prompt_tokens).saturating_sub(usage.cached_tokens);
+        terminal::notice(format!(
+            "waiting     {} to load, {} in the queue\nprompt      {}, and {} from the cache\ngeneration  {}",
+            time(timings.load_ms),
+            time(timings.queue_ms),
+            pace(computed, timings.prompt_ms),
+            usage.cached_tokens,
+            pace(usage.completion_tokens, timings.generation_ms),
+        ));
+        Ok(())
     }
 
     /// Finishes the last line.

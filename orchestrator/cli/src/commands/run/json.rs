@@ -45,7 +45,7 @@ pub fn event(event: &Event) -> io::Result<()> {
         Event::Nudge(nudge) => json!({"type": "nudge", "attempt": nudge.attempt}),
         Event::WorkerRestarted(restart) => json!({"type": "worker_restarted", "reason": restart.reason}),
         Event::Finish(finish) => {
-            let usage = finish.usage.unwrap_or_default();
+            let (usage, timings) = (finish.usage.unwrap_or_default(), finish.timings.unwrap_or_default());
             json!({
                 "type": "finish",
                 "reason": finish.reason,
@@ -53,6 +53,10 @@ pub fn event(event: &Event) -> io::Result<()> {
                 "cached_tokens": usage.cached_tokens,
                 "completion_tokens": usage.completion_tokens,
                 "reasoning_tokens": usage.reasoning_tokens,
+                "queue_ms": timings.queue_ms,
+                "load_ms": timings.load_ms,
+                "prompt_ms": timings.prompt_ms,
+                "generation_ms": timings.generation_ms,
             })
         }
         Event::Started(_) | Event::ReasoningSignature(_) | Event::Logprobs(_) | Event::ToolCall(_) => {

@@ -21,6 +21,7 @@ pub struct Viewer<'a> {
     pub saver: Option<Saver>,
     /// `None` prints JSON.
     display: Option<Display>,
+    is_verbose: bool,
     allows_all: bool,
     /// The tools that the person has said "always" to.
     allowed: HashSet<String>,
@@ -29,13 +30,24 @@ pub struct Viewer<'a> {
 impl<'a> Viewer<'a> {
     pub fn new(client: &'a Client, input: Input, saver: Option<Saver>, view: &View) -> Self {
         let display = (!view.json).then(Display::default);
-        Self { client, input, saver, display, allows_all: view.yes, allowed: HashSet::new() }
+        Self {
+            client,
+            input,
+            saver,
+            display,
+            is_verbose: view.verbose,
+            allows_all: view.yes,
+            allowed: HashSet::new(),
+        }
     }
 
     pub async fn show(&mut self, event: &Event) -> Result<()> {
         match &mut self.display {
             Some(display) => display.show(event)?,
             None => json::event(event)?,
+        }
+        if let (Event::Finish(finish), Some(display), true) = (event, &mut self.display, self.is_verbose) {
+            display.timings(finish)?;
         }
         let (Event::ToolEnd(end), Some(saver)) = (event, &mut self.saver) else { return Ok(()) };
         for file in &end.files {
