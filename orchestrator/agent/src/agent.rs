@@ -16,7 +16,7 @@ use crate::folder_notes::FolderNotes;
 use crate::output::{Entries, Entry};
 use crate::plan::Plan;
 use crate::run::{Resumption, Run, Saved, State};
-use crate::{Model, ModelCard, ModelSource, Offer, Scope, ToolSource, output, text};
+use crate::{Model, ModelCard, ModelSource, Offer, Scope, ToolSource, output, text, transcript};
 
 pub type EventStream = BoxStream<'static, Result<Event, Error>>;
 
@@ -159,6 +159,9 @@ impl Agent {
         request.validate()?;
         let model = self.find_model(&request.model, None).await?;
         request.options = request.options.or(model.defaults());
+        if let (Some(system), None) = (request.options.system.take(), &request.raw_prompt) {
+            transcript::default_system(&mut request.messages, &system);
+        }
         let mut tools = EnabledTools::gather(&request, model.as_ref(), self.0.tools.as_ref()).await?;
         tools.instruct(&mut request.messages);
         let note = tools.folder_note.take().and_then(|note| self.0.folder_notes.add(&mut request, note, had));

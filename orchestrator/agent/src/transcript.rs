@@ -68,6 +68,13 @@ impl Transcript {
     }
 }
 
+/// An empty system message counts as one, so a client can do without.
+pub(crate) fn default_system(messages: &mut Vec<Message>, text: &str) {
+    if !text.is_empty() && !messages.iter().any(|it| matches!(it.role, Role::System | Role::Developer)) {
+        messages.insert(0, Message::new(Role::System, text));
+    }
+}
+
 /// Adds a paragraph to the system prompt.
 pub(crate) fn instruct(messages: &mut Vec<Message>, text: &str) {
     let leading = messages.iter_mut().take_while(|m| matches!(m.role, Role::System | Role::Developer));

@@ -12,6 +12,8 @@ const REASONING_EFFORTS: [&str; 7] = ["none", "minimal", "low", "medium", "high"
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Options {
+    /// The system prompt of a request that has none. Only a config sets it.
+    pub system: Option<String>,
     pub temperature: Option<f32>,
     /// Zero keeps every token.
     pub top_k: Option<u32>,
@@ -93,6 +95,7 @@ impl Options {
             (base, own) => own.or(base),
         };
         Self {
+            system: self.system.or(defaults.system),
             temperature: self.temperature.or(defaults.temperature),
             top_k: self.top_k.or(defaults.top_k),
             top_p: self.top_p.or(defaults.top_p),

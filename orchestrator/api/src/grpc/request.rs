@@ -36,6 +36,7 @@ pub(super) fn read(wire: v1::ChatRequest) -> Result<Request, Error> {
         constrain_tool_calls: wire.constrain_tool_calls,
         stream_tool_arguments: wire.stream_tool_arguments,
         thinking: None,
+        system: None,
     };
     Ok(Request {
         model: wire.model,

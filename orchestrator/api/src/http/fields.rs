@@ -53,6 +53,7 @@ pub(super) fn common(body: &Object) -> Result<Request, Error> {
         // A whole reply has nobody to stream to, and so keeps its repairs and retries.
         stream_tool_arguments: if body.or_default("stream")? { streams_arguments } else { Some(false) },
         thinking: None,
+        system: None,
     };
     Ok(Request {
         model: body.or_default("model")?,
