@@ -94,6 +94,7 @@ fn worker(info: WorkerInfo) -> v1::Worker {
         parallel: info.parallel,
         expires_in_seconds: info.expires_in.map(|time| time.as_secs()),
         warnings: info.warnings,
+        tool_warnings: info.tool_warnings,
     }
 }
 

@@ -127,7 +127,7 @@ impl Template {
         Ok(Self { default, tool_use, reserved: Reserved::new(reserved)?, variables, format, warnings })
     }
 
-    /// What a user should know about this template.
+    /// What a user of tools should know about this template.
     pub fn warnings(&self) -> &[String] {
         &self.warnings
     }

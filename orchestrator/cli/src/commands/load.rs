@@ -4,7 +4,7 @@ use std::io::{self, Write};
 use std::time::Duration;
 
 use anyhow::Result;
-use drover_proto::v1::{LoadRequest, PullRequest, UnloadRequest};
+use drover_proto::v1::{LoadRequest, PullRequest, UnloadRequest, Worker};
 use indicatif::{ProgressBar, ProgressFinish};
 
 use super::pull;
@@ -14,7 +14,7 @@ use crate::terminal;
 
 pub async fn load(config: &Config, typed: &str) -> Result<()> {
     let client = Client::connect_to_service(config).await?;
-    let name = make_ready(&client, &client.model_name(typed).await?).await?;
+    let name = make_ready(&client, &client.model_name(typed).await?, false).await?;
     Ok(writeln!(io::stdout(), "{}", terminal::plain(&name))?)
 }
 
@@ -31,7 +31,7 @@ pub async fn unload(config: &Config, typed: &str) -> Result<()> {
 }
 
 /// Pulls and loads a model, shows its warnings, and gives the name that requests should use.
-pub async fn make_ready(client: &Client, model: &str) -> Result<String> {
+pub async fn make_ready(client: &Client, model: &str, wants_tools: bool) -> Result<String> {
     let model =
         pull::fetch(client, PullRequest { model: model.into(), ..PullRequest::default() }).await?.model;
     let message = format!("Loading {}", terminal::plain(&model));
@@ -39,6 +39,9 @@ pub async fn make_ready(client: &Client, model: &str) -> Result<String> {
     spinner.enable_steady_tick(Duration::from_millis(120));
     let loaded = client.models().load(LoadRequest { model }).await.map_err(Refusal)?.into_inner();
     spinner.finish_and_clear();
-    loaded.workers.iter().take(1).flat_map(|worker| &worker.warnings).for_each(terminal::warning);
+    if let Some(Worker { warnings, tool_warnings, .. }) = loaded.workers.first() {
+        let general = warnings.iter().filter(|warning| !tool_warnings.contains(warning));
+        general.chain(tool_warnings.iter().filter(|_| wants_tools)).for_each(terminal::warning);
+    }
     Ok(loaded.model)
 }

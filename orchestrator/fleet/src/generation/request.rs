@@ -72,6 +72,9 @@ impl Job {
             return Ok(Self { request, parser: None, detail });
         }
 
+        if !turn.tools.is_empty() {
+            worker.saw_tools(model);
+        }
         let messages = images::for_model(&turn.messages, worker.handshake.vision, model)?;
         let prepared = worker.template.as_ref().map_err(Clone::clone)?.prepare(&Conversation {
             messages: &messages,

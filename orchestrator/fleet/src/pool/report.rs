@@ -24,6 +24,8 @@ pub struct WorkerInfo {
     pub parallel: u32,
     pub expires_in: Option<Duration>,
     pub warnings: Vec<String>,
+    /// They join `warnings` once a turn has had tools.
+    pub tool_warnings: Vec<String>,
 }
 
 impl Pool {
@@ -59,6 +61,7 @@ impl Pool {
                     Vec::from_iter(disk_problem),
                 ]
                 .concat(),
+                tool_warnings: worker.map(|worker| worker.tool_warnings().to_vec()).unwrap_or_default(),
             }
         };
         state.schedule.slots.iter().map(info).collect()

@@ -6,6 +6,7 @@ mod watchdog;
 
 use std::os::unix::net::UnixStream;
 use std::path::PathBuf;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use drover_chat::{Error, ErrorKind, Template, TemplateSource};
@@ -36,6 +37,8 @@ pub(crate) struct Worker {
     pub handshake: Handshake,
     /// A model without a usable template can still continue a raw prompt.
     pub template: Result<Template, Error>,
+    /// Until a turn has had tools, nobody is warned about them.
+    has_had_tools: AtomicBool,
 }
 
 #[derive(Clone, Debug)]
@@ -97,7 +100,7 @@ impl Worker {
             Ok((client, handshake)) => {
                 let source = template_source(spec, &handshake);
                 let template = crate::blocking(move || Template::new(source)).await.flatten();
-                return Ok(Self { process, client, handshake, template });
+                return Ok(Self { process, client, handshake, template, has_had_tools: false.into() });
             }
             Err(status) => status,
         };
@@ -153,11 +156,23 @@ impl Worker {
 
     pub fn warnings(&self) -> Vec<String> {
         let template = match &self.template {
-            Ok(template) => template.warnings().to_vec(),
+            Ok(_) if self.has_had_tools.load(Ordering::Relaxed) => self.tool_warnings().to_vec(),
+            Ok(_) => Vec::new(),
             Err(_) if self.handshake.embedding_dimensions > 0 => Vec::new(),
             Err(error) => vec![error.to_string()],
         };
         self.handshake.warnings.iter().cloned().chain(template).collect()
+    }
+
+    pub fn tool_warnings(&self) -> &[String] {
+        self.template.as_ref().map_or(&[], Template::warnings)
+    }
+
+    /// Logs the warnings about tools, once.
+    pub fn saw_tools(&self, model: &str) {
+        if !self.has_had_tools.swap(true, Ordering::Relaxed) {
+            self.tool_warnings().iter().for_each(|warning| tracing::warn!(model, "{warning}"));
+        }
     }
 }
 

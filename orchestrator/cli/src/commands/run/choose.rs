@@ -21,6 +21,7 @@ const ONCE_SUGGESTED: &str = "unsloth/Qwen3-4B-Instruct-2507-GGUF:Q4_K_M";
 pub async fn ready_model(
     client: &Client,
     typed: Option<&str>,
+    wants_tools: bool,
     memory_limit: Option<u64>,
     input: &mut Input,
 ) -> Result<String> {
@@ -40,7 +41,7 @@ pub async fn ready_model(
             },
         },
     };
-    match load::make_ready(client, &model).await {
+    match load::make_ready(client, &model, wants_tools).await {
         // A key that may not pull or load can still ask a model that the service has.
         Err(error) if lacks_admin(&error) && !model.starts_with('/') => Ok(model),
         result => result,

@@ -45,7 +45,13 @@ pub async fn run(args: Run, mut config: Config) -> Result<()> {
     let result = async {
         let mut input = Input::new();
         let model = signals
-            .guard(choose::ready_model(&client, args.model.as_deref(), memory_limit, &mut input))
+            .guard(choose::ready_model(
+                &client,
+                args.model.as_deref(),
+                request.enable_tools(),
+                memory_limit,
+                &mut input,
+            ))
             .await?;
         let mut request = ChatRequest { model, ..request };
         if args.background {
