@@ -13,7 +13,7 @@ use crate::catalog::{Catalog, ModelInfo};
 use crate::config::{FleetSettings, KeepAlive, ModelConfig};
 use crate::hub::{Hub, Settings};
 use crate::model::LocalModel;
-use crate::pool::{Pool, Usage, WorkerInfo};
+use crate::pool::{DeviceInfo, Pool, Usage, WorkerInfo};
 use crate::pull::{self, PullOptions, PullProgress};
 use crate::schedule::{Claim, Need};
 
@@ -77,6 +77,15 @@ impl Fleet {
 
     pub async fn workers(&self) -> Vec<WorkerInfo> {
         self.pool.workers().await
+    }
+
+    pub async fn devices_and_workers(&self) -> (Vec<DeviceInfo>, Vec<WorkerInfo>) {
+        self.pool.devices_and_workers().await
+    }
+
+    /// Of all local models since the start, those of unfinished answers too.
+    pub fn output_tokens(&self) -> u64 {
+        self.pool.count_output(0)
     }
 
     /// Returns unless the fleet is deadlocked.

@@ -44,11 +44,3 @@ pub(super) fn permit<T>(request: &Request<T>) -> Result<Permit, Status> {
     let unchecked = || status(Error::new(ErrorKind::Internal, "the call's key was not checked"));
     request.extensions().get().cloned().ok_or_else(unchecked)
 }
-
-pub(super) fn require_admin<T>(request: &Request<T>) -> Result<(), Status> {
-    if permit(request)?.access().admin {
-        return Ok(());
-    }
-    let error = Error::new(ErrorKind::PermissionDenied, "this key may not pull, load or unload models");
-    Err(status(error.hint("use one of the config's `admin_keys`")))
-}

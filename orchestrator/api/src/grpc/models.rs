@@ -7,7 +7,7 @@ use futures::stream::BoxStream;
 use futures::{StreamExt, TryStreamExt};
 use tonic::{Request, Response, Status};
 
-use super::auth::require_admin;
+use super::auth::permit;
 use crate::Service;
 use crate::status::status;
 
@@ -31,36 +31,18 @@ impl Models for ModelsService {
     }
 
     async fn pull(&self, call: Request<v1::PullRequest>) -> Result<Response<Self::PullStream>, Status> {
-        require_admin(&call)?;
-        let v1::PullRequest { model, dry_run, refresh } = call.into_inner();
-        Ok(Response::new(
-            self.0
-                .fleet()
-                .pull(model, PullOptions { dry_run, refresh })
-                .map_ok(progress)
-                .map_err(status)
-                .boxed(),
-        ))
+        let (permit, v1::PullRequest { model, dry_run, refresh }) = (permit(&call)?, call.into_inner());
+        let pull = self.0.pull(&permit, model, PullOptions { dry_run, refresh }).map_err(status)?;
+        Ok(Response::new(pull.map_ok(progress).map_err(status).boxed()))
     }
 
     async fn load(&self, call: Request<v1::LoadRequest>) -> Result<Response<v1::LoadResponse>, Status> {
-        require_admin(&call)?;
-        let fleet = self.0.fleet();
-        let model = self
-            .0
-            .0
-            .lifecycle
-            .unless_cut_off(fleet.load(&call.get_ref().model, false))
-            .await
-            .map_err(status)?;
-        let workers =
-            fleet.workers().await.into_iter().filter(|info| info.model == model).map(worker).collect();
-        Ok(Response::new(v1::LoadResponse { model, workers }))
+        let (model, workers) = self.0.load(&permit(&call)?, &call.get_ref().model).await.map_err(status)?;
+        Ok(Response::new(v1::LoadResponse { model, workers: workers.into_iter().map(worker).collect() }))
     }
 
     async fn unload(&self, call: Request<v1::UnloadRequest>) -> Result<Response<v1::UnloadResponse>, Status> {
-        require_admin(&call)?;
-        let stopped = self.0.fleet().unload(&call.get_ref().model).await.map_err(status)?;
+        let stopped = self.0.unload(&permit(&call)?, &call.get_ref().model).await.map_err(status)?;
         Ok(Response::new(v1::UnloadResponse { stopped: stopped as u32 }))
     }
 }

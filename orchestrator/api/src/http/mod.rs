@@ -10,6 +10,7 @@ mod error_body;
 mod exchange;
 mod fields;
 mod files;
+mod fleet;
 mod json;
 mod message_builder;
 mod models;
@@ -67,6 +68,10 @@ fn router(service: Service) -> Router {
         .route("/v1/rerank", post(rerank::create))
         .route("/v1/models", get(models::list))
         .route("/v1/models/{*name}", get(models::retrieve))
+        .route("/v1/fleet", get(fleet::status))
+        .route("/v1/fleet/load", post(fleet::load))
+        .route("/v1/fleet/unload", post(fleet::unload))
+        .route("/v1/tools", get(fleet::tools))
         .route("/v1/approvals/{id}", post(approvals::answer))
         .route("/v1/runs", get(runs::list))
         .route("/v1/runs/{id}", get(runs::retrieve).delete(runs::delete))

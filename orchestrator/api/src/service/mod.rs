@@ -1,5 +1,6 @@
 //! What every front end serves, from its start through reloads to its stop.
 
+mod models;
 mod stored;
 
 use std::path::PathBuf;

@@ -27,6 +27,8 @@ pub(crate) struct Metrics {
     models: Names,
     tools: Names,
     first_token: Times,
+    /// Over all models: how many, and their sum.
+    first_tokens: Mutex<(u64, Duration)>,
     duration: Times,
     responses: Counters,
     prompt_tokens: Counters,
@@ -44,6 +46,12 @@ struct Names(Mutex<HashSet<String>>);
 impl Metrics {
     pub fn first_token(&self, model: &str, waited: Duration) {
         self.first_token.get_or_create(&self.model(model)).observe(waited.as_secs_f64());
+        let mut totals = self.first_tokens.lock();
+        *totals = (totals.0 + 1, totals.1 + waited);
+    }
+
+    pub fn first_tokens(&self) -> (u64, Duration) {
+        *self.first_tokens.lock()
     }
 
     pub fn response(&self, model: &str, outcome: &str, usage: drover_chat::Usage, took: Duration) {
@@ -195,6 +203,7 @@ impl Default for Metrics {
             models: Names::default(),
             tools: Names::default(),
             first_token: times(),
+            first_tokens: Mutex::default(),
             duration: times(),
             responses: Counters::default(),
             prompt_tokens: Counters::default(),

@@ -51,6 +51,8 @@ pub struct ModelInfo {
     pub source: String,
     pub backend: Option<Format>,
     pub downloaded: bool,
+    /// Its files were downloaded from the hub.
+    pub removable: bool,
     pub size_bytes: u64,
     pub context: Option<u32>,
     /// `unloaded`, `loading` or `ready`.
@@ -154,6 +156,7 @@ impl Entry {
             source: self.config.source.to_string(),
             backend: self.config.backend.or(files.map(|files| files.backend())),
             downloaded: inspected.is_some() && error.is_none(),
+            removable: path.is_some() && matches!(self.config.source, Source::Hub(_)),
             size_bytes: files.map_or(0, |files| files.size_bytes),
             context: self.config.context.or(files.map(|files| files.trained_context)),
             state: "unloaded",

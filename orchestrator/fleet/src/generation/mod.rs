@@ -165,6 +165,7 @@ impl LocalTurn {
                 }
                 Some(Kind::Output(output)) => {
                     self.clock.saw_output();
+                    self.pool.count_output(output.tokens.len());
                     if !output.tokens.is_empty() {
                         self.tries.made_progress(lease);
                     }

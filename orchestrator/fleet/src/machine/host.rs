@@ -18,6 +18,12 @@ pub(crate) struct Activity {
     pub read_bytes: u64,
 }
 
+pub(super) fn total() -> u64 {
+    let mut system = System::new();
+    system.refresh_memory();
+    system.total_memory()
+}
+
 /// What is available, plus the `ours` bytes that our workers would give back.
 pub(super) fn capacity(ours: u64) -> u64 {
     let mut system = System::new();

@@ -4,6 +4,7 @@ mod gpus;
 mod host;
 
 use std::collections::HashMap;
+use std::fmt;
 
 pub(crate) use host::{Activity, activity};
 
@@ -15,6 +16,15 @@ pub(crate) enum Device {
     Gpu(usize),
 }
 
+impl fmt::Display for Device {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Host => f.write_str("cpu"),
+            Self::Gpu(index) => write!(f, "gpu:{index}"),
+        }
+    }
+}
+
 /// Bytes on each device.
 pub(crate) type Shares = Vec<(Device, u64)>;
 
@@ -22,6 +32,8 @@ pub(crate) type Shares = Vec<(Device, u64)>;
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Machine {
     pub host: u64,
+    /// All the memory of each device that has its own, whoever holds it.
+    pub totals: Shares,
     pub gpus: Vec<Gpu>,
     /// Why no GPU could be read.
     pub gpu_problem: Option<String>,
@@ -71,6 +83,7 @@ impl Machine {
         let metal = devices.iter().find(|device| device.unified && device.uuid.is_none());
         let capacity = metal.map_or_else(|| host::capacity(unreclaimable), |metal| metal.memory_bytes);
         machine.host = capacity;
+        machine.totals.push((Device::Host, metal.map_or_else(host::total, |metal| metal.memory_bytes)));
         match gpus::read(devices) {
             Ok(readings) => machine.add_gpus(readings, tenants),
             Err(problem) => (machine.gpu_problem, machine.lacks_gpus) = (Some(problem), gpus::are_absent()),
@@ -94,6 +107,7 @@ impl Machine {
                 capacity = capacity.saturating_add(seen.unwrap_or_else(|| share(&tenant.assumed, device)));
             }
             let capacity = if reading.unified { self.host } else { capacity.min(reading.total) };
+            self.totals.extend((!reading.unified).then_some((device, reading.total)));
             self.gpus.push(Gpu { uuid: reading.uuid, capacity, unified: reading.unified });
         }
     }

@@ -72,6 +72,7 @@ pub(crate) fn machine(host_gib: u64, gpu_gib: &[u64]) -> Machine {
         unified: false,
     };
     Machine {
+        totals: Vec::new(),
         host: host_gib * GIB,
         gpus: gpu_gib.iter().enumerate().map(gpu).collect(),
         ..Machine::default()

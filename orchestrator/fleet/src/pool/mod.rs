@@ -6,6 +6,7 @@ mod report;
 mod usage;
 
 use std::collections::HashMap;
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Weak};
 
 use drover_chat::Error;
@@ -20,7 +21,7 @@ use crate::machine::WorkerDevice;
 use crate::schedule::{Claim, Phase, Schedule, SlotId, TicketId};
 use crate::spec::Spec;
 use crate::worker::{Death, Process, Worker};
-pub use report::WorkerInfo;
+pub use report::{DeviceInfo, WorkerInfo};
 pub use usage::{ModelUsage, Totals, Usage};
 
 #[derive(Clone)]
@@ -35,6 +36,7 @@ struct Shared {
     exits: watch::Sender<()>,
     /// Each worker's share of the system memory for idle prefixes.
     prompt_cache_share: watch::Sender<u64>,
+    output_tokens: AtomicU64,
 }
 
 #[derive(Default)]
@@ -100,6 +102,11 @@ impl Pool {
 
     pub fn settings(&self) -> FleetSettings {
         self.0.state.lock().settings.clone()
+    }
+
+    /// Adds to the tokens that all workers have generated, and gives the sum.
+    pub fn count_output(&self, tokens: usize) -> u64 {
+        self.0.output_tokens.fetch_add(tokens as u64, Ordering::Relaxed) + tokens as u64
     }
 
     /// Waits for a worker of the model, and starts one if need be.

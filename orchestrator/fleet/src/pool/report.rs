@@ -1,12 +1,13 @@
-//! What `drover ps` shows.
+//! What `drover ps` and the console show.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use drover_shared::Format;
 use tokio::time::Instant;
 
 use super::Pool;
-use crate::machine;
+use crate::machine::{self, Device, share};
 use crate::schedule::Slot;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -18,6 +19,8 @@ pub struct WorkerInfo {
     pub state: &'static str,
     pub devices: Vec<String>,
     pub memory_bytes: u64,
+    /// The part of that which is on GPUs.
+    pub gpu_bytes: u64,
     pub context: u32,
     pub cache_tokens: u32,
     pub active: u32,
@@ -28,12 +31,49 @@ pub struct WorkerInfo {
     pub tool_warnings: Vec<String>,
 }
 
+/// A device that has memory of its own.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct DeviceInfo {
+    pub name: String,
+    pub total_bytes: u64,
+    /// What further workers could have.
+    pub free_bytes: u64,
+    /// What each model's workers hold.
+    pub models: BTreeMap<String, u64>,
+}
+
 impl Pool {
+    /// From one reading of the machine.
+    pub async fn devices_and_workers(&self) -> (Vec<DeviceInfo>, Vec<WorkerInfo>) {
+        let machine = self.read_machine().await;
+        let info = |&(device, total_bytes): &(Device, u64)| {
+            let mut models = BTreeMap::<String, u64>::new();
+            for slot in self.0.state.lock().schedule.slots.iter().filter(|slot| share(&slot.held, device) > 0)
+            {
+                *models.entry(slot.spec.name.clone()).or_default() += share(&slot.held, device);
+            }
+            let (name, capacity) = match device {
+                Device::Host if cfg!(target_os = "macos") => ("metal".into(), machine.host),
+                Device::Host => (device.to_string(), machine.host),
+                Device::Gpu(index) => {
+                    (device.to_string(), machine.gpus.get(index).map_or(0, |gpu| gpu.capacity))
+                }
+            };
+            let free_bytes = capacity.min(total_bytes).saturating_sub(models.values().sum());
+            DeviceInfo { name, total_bytes, free_bytes, models }
+        };
+        (machine.totals.iter().map(info).collect(), self.describe_workers())
+    }
+
     pub async fn workers(&self) -> Vec<WorkerInfo> {
         if self.0.state.lock().running.is_empty() {
             return Vec::new();
         }
         self.read_machine().await;
+        self.describe_workers()
+    }
+
+    fn describe_workers(&self) -> Vec<WorkerInfo> {
         let (state, now) = (self.0.state.lock(), Instant::now());
         let info = |slot: &Slot| {
             let running = state.running.get(&slot.id);
@@ -42,13 +82,16 @@ impl Pool {
             let status = running.and_then(|running| running.status.as_ref());
             let disk_problem =
                 status.map(|status| status.disk_problem.clone()).filter(|problem| !problem.is_empty());
+            let memory_bytes = machine::total(&slot.held);
+            let on_host = if slot.placement.unified.is_some() { 0 } else { share(&slot.held, Device::Host) };
             WorkerInfo {
                 model: slot.spec.name.clone(),
                 backend: slot.spec.format,
                 pid: running.map(|running| running.process.pid),
                 state: slot.state(),
                 devices: slot.placement.devices(),
-                memory_bytes: machine::total(&slot.held),
+                memory_bytes,
+                gpu_bytes: memory_bytes - on_host,
                 context: handshake.map_or(slot.placement.size.context, |handshake| handshake.context),
                 cache_tokens: handshake
                     .map_or(slot.placement.size.cache_tokens, |handshake| handshake.cache_tokens),

@@ -6,7 +6,6 @@ use std::time::Duration;
 use tokio::time::Instant;
 
 use super::Pool;
-use crate::machine::Device;
 
 const MEMORY_REFRESH: Duration = Duration::from_secs(10);
 
@@ -61,11 +60,7 @@ impl Pool {
             model.workers += 1;
             model.cache_size += u64::from(worker.handshake.cache_tokens);
             for (device, bytes) in &slot.held {
-                let name = match device {
-                    Device::Host => "cpu".to_owned(),
-                    Device::Gpu(index) => format!("gpu:{index}"),
-                };
-                *model.memory.entry(name).or_default() += bytes;
+                *model.memory.entry(device.to_string()).or_default() += bytes;
             }
             let Some(status) = &running.status else {
                 model.running += slot.turns() as u32;

@@ -1,0 +1,47 @@
+//! Changing the models, for every front end. Each change needs an admin key.
+
+use drover_chat::{Error, ErrorKind};
+use drover_fleet::{Fleet, PullOptions, PullProgress, WorkerInfo};
+use futures::TryStreamExt;
+use futures::stream::BoxStream;
+
+use super::Service;
+use crate::admission::Permit;
+
+pub(crate) type Pull = BoxStream<'static, Result<PullProgress, Error>>;
+
+impl Service {
+    pub(crate) fn pull(&self, permit: &Permit, model: String, options: PullOptions) -> Result<Pull, Error> {
+        let (mut pull, lifecycle) = (self.as_admin(permit)?.pull(model, options), self.0.lifecycle.clone());
+        Ok(Box::pin(async_stream::try_stream! {
+            while let Some(progress) = lifecycle.unless_cut_off(pull.try_next()).await? {
+                yield progress;
+            }
+        }))
+    }
+
+    /// Gives the name that requests should use, and the model's workers.
+    pub(crate) async fn load(
+        &self,
+        permit: &Permit,
+        model: &str,
+    ) -> Result<(String, Vec<WorkerInfo>), Error> {
+        let fleet = self.as_admin(permit)?;
+        let model = self.0.lifecycle.unless_cut_off(fleet.load(model, false)).await?;
+        let workers = fleet.workers().await.into_iter().filter(|worker| worker.model == model).collect();
+        Ok((model, workers))
+    }
+
+    /// Gives the number of workers that it stopped.
+    pub(crate) async fn unload(&self, permit: &Permit, model: &str) -> Result<usize, Error> {
+        self.as_admin(permit)?.unload(model).await
+    }
+
+    fn as_admin(&self, permit: &Permit) -> Result<Fleet, Error> {
+        if permit.access().admin {
+            return Ok(self.fleet());
+        }
+        Err(Error::new(ErrorKind::PermissionDenied, "this key may not pull, load, unload or remove models")
+            .hint("use one of the config's `admin_keys`"))
+    }
+}
