@@ -15,6 +15,9 @@ pub struct ModelFiles {
     pub architecture: String,
     /// Of every shard.
     pub size_bytes: u64,
+    pub parameters: u64,
+    /// Such as `Q4_K_M`, `FP8` or `BF16`.
+    pub quantization: Option<String>,
     pub trained_context: u32,
     pub weights: Weights,
     /// The part of `weights.input` that is the output head too.
@@ -118,6 +121,8 @@ fn inspect_transformers(path: &Path) -> Result<ModelFiles, FileError> {
         path: path.to_owned(),
         architecture: model.config.architecture.clone(),
         size_bytes: model.weights.size_bytes,
+        parameters: model.parameters(),
+        quantization: model.quantization(),
         weights: model.sizes(),
         tied_bytes: 0,
         heads: 0,

@@ -52,6 +52,15 @@ pub fn scalar<'de, D: Deserializer<'de>>(deserializer: D) -> Result<String, D::E
     })
 }
 
+/// Parameters, such as `8.2B`.
+pub fn show_count(count: u64) -> String {
+    match count as f64 {
+        count @ 1e9.. => format!("{:.1}B", count / 1e9),
+        count @ 1e6.. => format!("{:.0}M", count / 1e6),
+        count => format!("{:.0}K", count / 1e3),
+    }
+}
+
 pub fn show_size(bytes: u64) -> String {
     ByteSize(bytes).display().iec().to_string().replace(".0 ", " ")
 }

@@ -47,6 +47,8 @@ pub enum Command {
     /// List the configured and downloaded models
     #[command(alias = "list")]
     Ls(Listing),
+    /// Show what a model is and can do, and where it would be loaded
+    Show(Show),
     /// List the workers that are running
     Ps(Listing),
     /// Load a model into the running service, downloading it if need be
@@ -196,6 +198,14 @@ pub enum ManagerKind {
 #[derive(Debug, clap::Args)]
 pub struct Model {
     pub model: String,
+}
+
+#[derive(Debug, clap::Args)]
+pub struct Show {
+    pub model: String,
+    /// Print JSON
+    #[arg(long)]
+    pub json: bool,
 }
 
 #[derive(Debug, clap::Args)]

@@ -13,7 +13,7 @@ use crate::catalog::{Catalog, ModelInfo};
 use crate::config::{FleetSettings, KeepAlive, ModelConfig};
 use crate::hub::{Hub, Settings};
 use crate::model::LocalModel;
-use crate::pool::{DeviceInfo, Pool, Usage, WorkerInfo};
+use crate::pool::{DeviceInfo, PlacementInfo, Pool, Usage, WorkerInfo};
 use crate::pull::{self, PullOptions, PullProgress};
 use crate::schedule::{Claim, Need};
 
@@ -64,15 +64,40 @@ impl Fleet {
     pub async fn models(&self, workers: &[WorkerInfo]) -> Result<Vec<ModelInfo>, Error> {
         let catalog = Arc::clone(&self.catalog);
         let mut models = crate::blocking(move || catalog.list()).await?;
-        for model in &mut models {
-            let own =
-                workers.iter().filter(|worker| worker.model == model.name && worker.state != "stopping");
-            if let Some(worker) = own.min_by_key(|worker| worker.state == "loading") {
-                model.state = if worker.state == "loading" { "loading" } else { "ready" };
-                model.context = Some(worker.context).filter(|context| *context > 0);
-            }
-        }
+        models.iter_mut().for_each(|model| add_state(model, workers));
         Ok(models)
+    }
+
+    /// The local model that a request for `name` would get, if there is one. Its state is that of its `workers`.
+    pub async fn model(&self, name: &str, workers: &[WorkerInfo]) -> Result<Option<ModelInfo>, Error> {
+        let found =
+            if self.catalog.is_remote(name) { None } else { self.catalog.find_for_request(name).await? };
+        let Some(entry) = found else { return Ok(None) };
+        let mut model = entry.describe().await?;
+        add_state(&mut model, workers);
+        Ok(Some(model))
+    }
+
+    /// A model, and its placement or why it has none. It loads nothing, but asks a worker what the model would take.
+    pub async fn show(
+        &self,
+        name: &str,
+        may_name_path: bool,
+    ) -> Result<(ModelInfo, Result<PlacementInfo, Error>), Error> {
+        if self.catalog.is_remote(name) {
+            return Err(Error::invalid(
+                "model",
+                format!("{name:?} is a provider's model, so its files are not here"),
+            )
+            .hint("name one that `drover ls` shows"));
+        }
+        let entry = self.catalog.find_or_glance(name, may_name_path).await?;
+        let (mut model, placement) = (entry.describe().await?, self.pool.placement(&entry).await);
+        add_state(&mut model, &self.workers().await);
+        match placement {
+            Err(error) if !model.downloaded => Err(error),
+            placement => Ok((model, placement)),
+        }
     }
 
     pub async fn workers(&self) -> Vec<WorkerInfo> {
@@ -149,5 +174,13 @@ impl ModelSource for Fleet {
             capabilities: Some(model.capabilities),
         };
         models.map(card).collect()
+    }
+}
+
+fn add_state(model: &mut ModelInfo, workers: &[WorkerInfo]) {
+    let own = workers.iter().filter(|worker| worker.model == model.name && worker.state != "stopping");
+    if let Some(worker) = own.min_by_key(|worker| worker.state == "loading") {
+        model.state = if worker.state == "loading" { "loading" } else { "ready" };
+        model.context = Some(worker.context).filter(|context| *context > 0);
     }
 }

@@ -28,7 +28,7 @@ use drover_chat::{Error, ErrorKind};
 pub use catalog::ModelInfo;
 pub use config::{FleetSettings, KeepAlive, ModelConfig, Source};
 pub use fleet::{Fleet, FleetConfig};
-pub use pool::{DeviceInfo, ModelUsage, Totals, Usage, WorkerInfo};
+pub use pool::{DeviceInfo, ModelUsage, PlacementInfo, Totals, Usage, WorkerInfo};
 pub use pull::{PullOptions, PullProgress};
 pub use survey::{Survey, survey};
 

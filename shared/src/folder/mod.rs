@@ -10,6 +10,7 @@ mod generation;
 mod quantization;
 mod rope;
 mod sizes;
+mod summary;
 mod tower;
 mod weights;
 

@@ -33,6 +33,7 @@ pub(crate) struct Header {
 
 pub(crate) struct Tensor {
     pub name: String,
+    pub values: u64,
     pub bytes: u64,
 }
 
@@ -116,11 +117,11 @@ impl<R: Read + Seek> Reader<R> {
         let name = self.name()?;
         let rank = within(self.u32()?.into(), "dimensions in a tensor", 4)?;
         let dimensions = (0..rank).map(|_| self.u64()).collect::<Result<Vec<_>, _>>()?;
-        let kind = self.u32()?;
-        let bytes = tensor_bytes(kind, product(dimensions))
+        let (kind, values) = (self.u32()?, product(dimensions));
+        let bytes = tensor_bytes(kind, values)
             .ok_or_else(|| Problem::Quantization(format!("ggml type {kind} (in {name:?})")))?;
         within(bytes, "bytes in a tensor", MAX_TENSOR_BYTES)?;
-        Ok((Tensor { name, bytes }, self.u64()?))
+        Ok((Tensor { name, values, bytes }, self.u64()?))
     }
 
     fn value(&mut self, longest_text: u64) -> Result<Value, Problem> {

@@ -77,6 +77,8 @@ pub(crate) fn inspect(path: &Path) -> Result<ModelFiles, FileError> {
         format: Format::Gguf,
         path: first.to_owned(),
         size_bytes: model.length,
+        parameters: crate::sum(model.tensors.iter().map(|tensor| tensor.values)),
+        quantization: model.number("general.file_type").and_then(types::file_type).map(Into::into),
         trained_context: context.map_or(DEFAULT_CONTEXT, |tokens| tokens.try_into().unwrap_or(u32::MAX)),
         weights: weights::of(&model, &architecture).map_err(|problem| problem.at(first))?,
         tied_bytes: weights::tied_bytes(&model),

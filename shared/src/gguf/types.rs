@@ -33,3 +33,12 @@ pub(crate) fn tensor_bytes(ggml_type: u32, values: u64) -> Option<u64> {
     };
     Some(values.div_ceil(block_values).saturating_mul(block_bytes))
 }
+
+/// The name of a `general.file_type`.
+pub(crate) fn file_type(number: u64) -> Option<&'static str> {
+    // llama.cpp's `llama_ftype`, in which `-` stands for a number that it has dropped.
+    const NAMES: &str = "F32 F16 Q4_0 Q4_1 - - - Q8_0 Q5_0 Q5_1 Q2_K Q3_K_S Q3_K_M Q3_K_L Q4_K_S Q4_K_M Q5_K_S Q5_K_M Q6_K \
+        IQ2_XXS IQ2_XS Q2_K_S IQ3_XS IQ3_XXS IQ1_S IQ4_NL IQ3_S IQ3_M IQ2_S IQ2_M IQ4_XS IQ1_M BF16 - - - TQ1_0 TQ2_0 \
+        MXFP4_MOE NVFP4 Q1_0 Q2_0";
+    NAMES.split(' ').nth(number.try_into().ok()?).filter(|name| *name != "-")
+}

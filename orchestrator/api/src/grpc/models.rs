@@ -1,6 +1,6 @@
 //! The `Models` service.
 
-use drover_fleet::{ModelInfo, PullOptions, PullProgress, WorkerInfo};
+use drover_fleet::{ModelInfo, PlacementInfo, PullOptions, PullProgress, WorkerInfo};
 use drover_proto::v1;
 use drover_proto::v1::models_server::Models;
 use futures::stream::BoxStream;
@@ -27,6 +27,24 @@ impl Models for ModelsService {
             models: fleet.models(&workers).await.map_err(status)?.into_iter().map(model).collect(),
             workers: workers.into_iter().map(worker).collect(),
             default_model: fleet.default_model().unwrap_or_default().to_owned(),
+        }))
+    }
+
+    async fn show(&self, call: Request<v1::ShowRequest>) -> Result<Response<v1::ShowResponse>, Status> {
+        let (fleet, is_admin) = (self.0.fleet(), permit(&call)?.access().admin);
+        let (info, placed) = fleet.show(&call.get_ref().model, is_admin).await.map_err(status)?;
+        let files = info.files.as_deref();
+        Ok(Response::new(v1::ShowResponse {
+            path: files.map(|files| files.path.to_string_lossy().into()).unwrap_or_default(),
+            architecture: files.map(|files| files.architecture.clone()).unwrap_or_default(),
+            parameters: files.map_or(0, |files| files.parameters),
+            quantization: files.and_then(|files| files.quantization.clone()).unwrap_or_default(),
+            trained_context: files.map_or(0, |files| files.trained_context),
+            tool_format: info.template.as_ref().map(|(_, format)| format.to_string()).unwrap_or_default(),
+            system: info.config.defaults.system.clone().unwrap_or_default(),
+            placement_problem: placed.as_ref().err().map(ToString::to_string).unwrap_or_default(),
+            placement: placed.ok().map(placement),
+            model: Some(model(info)),
         }))
     }
 
@@ -60,6 +78,11 @@ fn model(info: ModelInfo) -> v1::Model {
         capabilities: info.capabilities.into_iter().map(Into::into).collect(),
         problem: info.problem.unwrap_or_default(),
     }
+}
+
+fn placement(info: PlacementInfo) -> v1::Placement {
+    let PlacementInfo { devices, memory_bytes, context, parallel, evicts, warnings } = info;
+    v1::Placement { devices, memory_bytes, context, parallel, evicts, warnings }
 }
 
 fn worker(info: WorkerInfo) -> v1::Worker {

@@ -87,7 +87,7 @@ fn or_dash(known: bool, value: impl ToString) -> String {
     if known { value.to_string() } else { "-".into() }
 }
 
-fn model_json(model: &Model) -> Value {
+pub fn model_json(model: &Model) -> Value {
     json!({
         "name": model.name,
         "source": model.source,
@@ -97,6 +97,7 @@ fn model_json(model: &Model) -> Value {
         "context": model.context,
         "state": model.state,
         "aliases": model.aliases,
+        "capabilities": model.capabilities,
         "problem": (!model.problem.is_empty()).then_some(&model.problem),
     })
 }

@@ -8,6 +8,7 @@ mod run;
 mod runs;
 mod serve;
 mod service;
+mod show;
 mod tools;
 
 use std::io::{self, Write};
@@ -38,6 +39,7 @@ pub async fn dispatch(command: Command, file: Option<&Path>) -> Result<()> {
             with_client(without_servers()?, async |c| pull::pull(c, &args.model).await).await
         }
         Command::Ls(args) => with_client(without_servers()?, async |c| list::ls(c, args.json).await).await,
+        Command::Show(args) => with_client(without_servers()?, async |c| show::show(c, &args).await).await,
         Command::Ps(args) => list::ps(&config()?, args.json).await,
         Command::Load(args) => load::load(&config()?, &args.model).await,
         Command::Unload(args) => load::unload(&config()?, &args.model).await,

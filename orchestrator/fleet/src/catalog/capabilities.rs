@@ -10,19 +10,16 @@ use crate::config::ModelConfig;
 use crate::spec::read_template_file;
 
 /// Reads the disk.
-pub(super) fn of(files: &ModelFiles, config: &ModelConfig) -> Vec<&'static str> {
+pub(super) fn of(files: &ModelFiles, config: &ModelConfig, template: Option<&Template>) -> Vec<&'static str> {
     match files.task {
         Task::Embed => vec!["embedding"],
         Task::Rerank => vec!["reranking"],
         Task::Generate => {
-            let (templates, tool_format) = (templates(files, config).unwrap_or_default(), config.tool_format);
-            let template =
-                Template::new(TemplateSource { templates, tool_format, ..TemplateSource::default() }).ok();
             let all = [
                 ("completion", true),
                 ("chat", template.is_some()),
                 ("tools", template.is_some()),
-                ("reasoning", template.as_ref().is_some_and(Template::reasons)),
+                ("reasoning", template.is_some_and(Template::reasons)),
                 (
                     "vision",
                     config.projector_for(files).is_some() || files.has_tower && config.vision != Some(false),
@@ -31,6 +28,14 @@ pub(super) fn of(files: &ModelFiles, config: &ModelConfig) -> Vec<&'static str> 
             all.into_iter().filter_map(|(name, has)| has.then_some(name)).collect()
         }
     }
+}
+
+/// A chat model's usable template, and its source. Reads the disk.
+pub(super) fn template(files: &ModelFiles, config: &ModelConfig) -> Option<(Template, String)> {
+    let templates = files.task.generates().then(|| templates(files, config))??;
+    let text = templates.get("default").cloned().unwrap_or_default();
+    let source = TemplateSource { templates, tool_format: config.tool_format, ..TemplateSource::default() };
+    Some((Template::new(source).ok()?, text))
 }
 
 /// The config's, or else an adapter's, or else the model's.

@@ -3,9 +3,10 @@
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::SystemTime;
 
-use drover_chat::{Caller, Error};
-use drover_shared::Format;
+use drover_chat::{Caller, Error, ToolFormat};
+use drover_shared::{Format, ModelFiles};
 use parking_lot::Mutex;
 use tokio_util::sync::{CancellationToken, DropGuard};
 
@@ -45,7 +46,7 @@ impl Identity {
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug)]
 pub struct ModelInfo {
     pub name: String,
     pub source: String,
@@ -61,6 +62,12 @@ pub struct ModelInfo {
     /// Empty until the files are on disk.
     pub capabilities: Vec<&'static str>,
     pub problem: Option<String>,
+    pub config: Arc<ModelConfig>,
+    /// These are unknown until the files are on disk.
+    pub files: Option<Arc<ModelFiles>>,
+    pub modified: Option<SystemTime>,
+    /// The chat template's source, and how the model writes calls.
+    pub template: Option<(Arc<str>, ToolFormat)>,
 }
 
 impl Entry {
@@ -138,6 +145,11 @@ impl Entry {
         }
     }
 
+    pub async fn describe(self: &Arc<Self>) -> Result<ModelInfo, Error> {
+        let entry = Arc::clone(self);
+        crate::blocking(move || entry.info(entry.path().ok())).await
+    }
+
     /// Reads the files if they have changed.
     pub(super) fn info(&self, path: Option<PathBuf>) -> ModelInfo {
         let Some(path) = path else { return self.read_info(None) };
@@ -151,6 +163,9 @@ impl Entry {
         let files = inspected.as_ref().and_then(|result| result.as_ref().ok());
         let error = inspected.as_ref().and_then(|result| result.as_ref().err());
         let error = error.filter(|error| self.config.worker.is_none() || error.is_missing());
+        let template = files.and_then(|files| capabilities::template(files, &self.config));
+        let can =
+            |files| capabilities::of(files, &self.config, template.as_ref().map(|(template, _)| template));
         ModelInfo {
             name: self.name.clone(),
             source: self.config.source.to_string(),
@@ -161,8 +176,12 @@ impl Entry {
             context: self.config.context.or(files.map(|files| files.trained_context)),
             state: "unloaded",
             aliases: self.config.aliases.clone(),
-            capabilities: files.map(|files| capabilities::of(files, &self.config)).unwrap_or_default(),
+            capabilities: files.map(can).unwrap_or_default(),
             problem: error.map(|error| file_error(error).to_string()),
+            config: Arc::clone(&self.config),
+            files: files.cloned().map(Arc::new),
+            modified: path.and_then(|path| path.metadata().ok()?.modified().ok()),
+            template: template.map(|(template, text)| (text.into(), template.format())),
         }
     }
 }

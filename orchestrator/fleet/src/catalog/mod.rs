@@ -123,6 +123,18 @@ impl Catalog {
         }
     }
 
+    /// A path gets an entry that no catalog keeps.
+    pub async fn find_or_glance(&self, name: &str, may_name_path: bool) -> Result<Arc<Entry>, Error> {
+        match self.resolve(name).await? {
+            Ok(entry) => Ok(entry),
+            Err(Source::Hub(name)) => Err(not_downloaded(&name.to_string())),
+            Err(Source::Path(_)) if !may_name_path => Err(self.unknown(name)),
+            Err(Source::Path(path)) => {
+                Ok(Entry::new(base_name(&path), ModelConfig::of(Source::Path(path)), &self.shelf))
+            }
+        }
+    }
+
     pub async fn find_known(&self, name: &str) -> Result<Arc<Entry>, Error> {
         let by_source =
             |source: Source| self.entries().into_iter().find(|entry| entry.config.source == source);

@@ -21,7 +21,7 @@ use crate::machine::WorkerDevice;
 use crate::schedule::{Claim, Phase, Schedule, SlotId, TicketId};
 use crate::spec::Spec;
 use crate::worker::{Death, Process, Worker};
-pub use report::{DeviceInfo, WorkerInfo};
+pub use report::{DeviceInfo, PlacementInfo, WorkerInfo};
 pub use usage::{ModelUsage, Totals, Usage};
 
 #[derive(Clone)]
@@ -116,9 +116,7 @@ impl Pool {
             if state.stopping {
                 return Err(Error::stopping());
             }
-            if !claim.spec.devices.is_empty() {
-                state.devices.clone_from(&claim.spec.devices);
-            }
+            state.see_devices(&claim.spec);
             let id = state.schedule.enqueue(claim, state.settings.max_queue)?;
             state.waiters.insert(id, Waiter { entry: Arc::clone(entry), reply });
             Ok(id)
@@ -186,6 +184,14 @@ impl Pool {
         let result = change(&mut self.0.state.lock());
         self.0.changed.notify_one();
         result
+    }
+}
+
+impl State {
+    fn see_devices(&mut self, spec: &Spec) {
+        if !spec.devices.is_empty() {
+            self.devices.clone_from(&spec.devices);
+        }
     }
 }
 

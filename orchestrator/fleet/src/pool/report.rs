@@ -1,12 +1,15 @@
-//! What `drover ps` and the console show.
+//! What `drover ps`, `drover show` and the console show.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 use std::time::Duration;
 
+use drover_chat::Error;
 use drover_shared::Format;
 use tokio::time::Instant;
 
 use super::Pool;
+use crate::catalog::Entry;
 use crate::machine::{self, Device, share};
 use crate::schedule::Slot;
 
@@ -42,7 +45,45 @@ pub struct DeviceInfo {
     pub models: BTreeMap<String, u64>,
 }
 
+/// Where a model is, or where it would go now.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct PlacementInfo {
+    pub devices: Vec<String>,
+    /// With its cache fully grown.
+    pub memory_bytes: u64,
+    pub context: u32,
+    pub parallel: u32,
+    /// The models that would be unloaded for it.
+    pub evicts: Vec<String>,
+    pub warnings: Vec<String>,
+}
+
 impl Pool {
+    pub async fn placement(&self, entry: &Arc<Entry>) -> Result<PlacementInfo, Error> {
+        let is_own = |slot: &&Slot| slot.spec.id == entry.identity.id && !slot.retired;
+        let placed =
+            self.0.state.lock().schedule.slots.iter().find(is_own).map(|slot| slot.placement.clone());
+        let (placement, evicts) = match placed {
+            Some(placement) => (placement, Vec::new()),
+            None => {
+                let spec = entry.spec().await?;
+                // No worker holds the files, so they may change before the load.
+                entry.identity.forget_specs();
+                self.0.state.lock().see_devices(&spec);
+                let machine = self.read_machine().await;
+                self.0.state.lock().schedule.preview(&spec, &machine)?
+            }
+        };
+        Ok(PlacementInfo {
+            devices: placement.devices(),
+            memory_bytes: machine::total(&placement.shares),
+            context: placement.size.context,
+            parallel: placement.size.parallel,
+            evicts,
+            warnings: placement.warnings,
+        })
+    }
+
     /// From one reading of the machine.
     pub async fn devices_and_workers(&self) -> (Vec<DeviceInfo>, Vec<WorkerInfo>) {
         let machine = self.read_machine().await;

@@ -9,6 +9,7 @@ use tokio::time::Instant;
 use super::{Action, Decisions, Phase, Schedule, Slot, SlotId, Ticket, TicketId};
 use crate::machine::{Device, Machine, Shares, share};
 use crate::placement::{Decision, Demand, Placement, Resident, after_shortage, place};
+use crate::spec::Spec;
 use crate::worker::{LoadCause, LoadFailure};
 
 const MAX_LOAD_TRIES: u32 = 4;
@@ -182,6 +183,15 @@ impl Schedule {
                 Err(error) => return Err(error),
             }
         }
+    }
+
+    /// Where a load would go now, and the models that would leave for it.
+    pub fn preview(&self, spec: &Spec, machine: &Machine) -> Result<(Placement, Vec<String>), Error> {
+        let correction = self.health.get(&spec.id).map_or(0, |health| health.correction);
+        let demand = Demand { spec, correction, shrink: 0, previous: None };
+        let (decision, victims) = self.decide(&demand, machine, true, false)?;
+        let evicted = victims.into_iter().filter_map(|id| Some(self.slot(id)?.spec.name.clone()));
+        Ok((decision.placement, evicted.collect()))
     }
 
     fn decide(
