@@ -44,6 +44,8 @@ pub enum Command {
     Serve(Serve),
     /// Download a model from Hugging Face, or update it
     Pull(Model),
+    /// Delete a downloaded model's files
+    Rm(Remove),
     /// List the configured and downloaded models
     #[command(alias = "list")]
     Ls(Listing),
@@ -54,6 +56,7 @@ pub enum Command {
     /// Load a model into the running service, downloading it if need be
     Load(Model),
     /// Stop a model's workers once their turns have ended
+    #[command(alias = "stop")]
     Unload(Model),
     /// List what the tool loop can call
     Tools(Listing),
@@ -198,6 +201,15 @@ pub enum ManagerKind {
 #[derive(Debug, clap::Args)]
 pub struct Model {
     pub model: String,
+}
+
+#[derive(Debug, clap::Args)]
+pub struct Remove {
+    #[arg(required = true, value_name = "MODEL")]
+    pub models: Vec<String>,
+    /// Do not ask
+    #[arg(short, long)]
+    pub yes: bool,
 }
 
 #[derive(Debug, clap::Args)]

@@ -150,6 +150,25 @@ impl Fleet {
         Ok(self.pool.unload(&entry.name).await)
     }
 
+    /// Unloads a downloaded model and deletes its files. Gives its full name, and the bytes that this frees.
+    pub async fn remove(&self, model: &str, dry_run: bool) -> Result<(String, u64), Error> {
+        let mut doomed = self.catalog.doomed(model).await?;
+        if !dry_run {
+            for entry in &doomed.entries {
+                self.pool.unload(&entry.name).await;
+            }
+            // Unloading can take minutes, in which a pull may have begun to share a file.
+            let (catalog, now) = (Arc::clone(&self.catalog), self.catalog.doomed(model).await?);
+            let delete = move || {
+                let result = now.removal.carry_out();
+                catalog.forget(&now);
+                result.map(|()| now)
+            };
+            doomed = crate::blocking(delete).await??;
+        }
+        Ok((doomed.name.to_string(), doomed.removal.bytes))
+    }
+
     /// Refuses further turns, and stops every worker at once.
     pub async fn shutdown(&self) {
         self.pool.shutdown().await;

@@ -104,7 +104,8 @@ pub fn has_tensor(path: &Path, name: &str) -> bool {
     headers.flat_map(|header| header.tensors).any(|tensor| tensor.name == name)
 }
 
-pub(crate) fn shards(path: &Path) -> Vec<PathBuf> {
+/// The paths of all of a model's shards, or else the one path.
+pub fn shards(path: &Path) -> Vec<PathBuf> {
     match path.file_name().and_then(|name| Shard::parse(name.to_str()?)) {
         Some(shard) => shard.all().map(|name| path.with_file_name(name)).collect(),
         None => vec![path.to_owned()],

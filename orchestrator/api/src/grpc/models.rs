@@ -63,6 +63,12 @@ impl Models for ModelsService {
         let stopped = self.0.unload(&permit(&call)?, &call.get_ref().model).await.map_err(status)?;
         Ok(Response::new(v1::UnloadResponse { stopped: stopped as u32 }))
     }
+
+    async fn remove(&self, call: Request<v1::RemoveRequest>) -> Result<Response<v1::RemoveResponse>, Status> {
+        let v1::RemoveRequest { model, dry_run } = call.get_ref();
+        let (model, freed_bytes) = self.0.remove(&permit(&call)?, model, *dry_run).await.map_err(status)?;
+        Ok(Response::new(v1::RemoveResponse { model, freed_bytes }))
+    }
 }
 
 fn model(info: ModelInfo) -> v1::Model {

@@ -37,6 +37,15 @@ impl Service {
         self.as_admin(permit)?.unload(model).await
     }
 
+    pub(crate) async fn remove(
+        &self,
+        permit: &Permit,
+        model: &str,
+        dry_run: bool,
+    ) -> Result<(String, u64), Error> {
+        self.as_admin(permit)?.remove(model, dry_run).await
+    }
+
     fn as_admin(&self, permit: &Permit) -> Result<Fleet, Error> {
         if permit.access().admin {
             return Ok(self.fleet());

@@ -4,6 +4,7 @@ mod doctor;
 mod list;
 mod load;
 mod pull;
+mod remove;
 mod run;
 mod runs;
 mod serve;
@@ -39,6 +40,7 @@ pub async fn dispatch(command: Command, file: Option<&Path>) -> Result<()> {
             with_client(without_servers()?, async |c| pull::pull(c, &args.model).await).await
         }
         Command::Ls(args) => with_client(without_servers()?, async |c| list::ls(c, args.json).await).await,
+        Command::Rm(args) => with_client(without_servers()?, async |c| remove::remove(c, &args).await).await,
         Command::Show(args) => with_client(without_servers()?, async |c| show::show(c, &args).await).await,
         Command::Ps(args) => list::ps(&config()?, args.json).await,
         Command::Load(args) => load::load(&config()?, &args.model).await,

@@ -132,7 +132,7 @@ impl Entry {
         self.locate(&self.config.source, &self.name)
     }
 
-    fn draft_path(&self) -> Result<Option<PathBuf>, Error> {
+    pub(super) fn draft_path(&self) -> Result<Option<PathBuf>, Error> {
         self.config.draft.as_ref().map(|draft| self.locate(draft, &draft.to_string())).transpose()
     }
 

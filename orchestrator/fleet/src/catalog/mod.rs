@@ -3,6 +3,7 @@
 mod capabilities;
 mod entry;
 pub(crate) mod long_inputs;
+mod removal;
 
 use std::collections::{BTreeMap, HashMap};
 use std::path::{Path, PathBuf};

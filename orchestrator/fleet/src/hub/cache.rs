@@ -72,8 +72,8 @@ impl Cache {
 #[derive(Clone, Debug)]
 pub(super) struct Repo {
     pub name: HubName,
-    folder: PathBuf,
-    locks: PathBuf,
+    pub folder: PathBuf,
+    pub locks: PathBuf,
     complete: Complete,
 }
 
@@ -213,7 +213,7 @@ fn replace(path: &Path, create: impl FnOnce(&Path) -> io::Result<()>) -> Result<
     })
 }
 
-fn names(folder: &Path) -> Vec<String> {
+pub(super) fn names(folder: &Path) -> Vec<String> {
     let entries = fs::read_dir(folder).into_iter().flatten().flatten();
     let mut names: Vec<String> = entries.filter_map(|entry| entry.file_name().into_string().ok()).collect();
     names.retain(|name| !name.starts_with('.'));

@@ -12,6 +12,7 @@ mod listing;
 mod name;
 mod plan;
 mod pull;
+mod remove;
 mod settings;
 #[cfg(test)]
 mod tests;
@@ -24,6 +25,7 @@ pub use self::error::Error;
 pub use self::name::HubName;
 pub use self::plan::Plan;
 pub use self::pull::Progress;
+pub use self::remove::Removal;
 pub use self::settings::Settings;
 
 #[derive(Clone)]

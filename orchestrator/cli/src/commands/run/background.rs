@@ -10,13 +10,13 @@ use drover_proto::v1::{ApprovalRequired, AttachRequest, ChatRequest, RunRequest}
 use tokio::time::{sleep, timeout};
 use tonic::{Code, Status};
 
-use super::input::Input;
 use super::json;
 use super::save::Saver;
 use super::viewer::Viewer;
 use crate::args::Attach;
 use crate::client::{Client, Refusal};
 use crate::config::Config;
+use crate::input::Input;
 use crate::signals::{Interrupted, Signals};
 use crate::terminal;
 

@@ -7,10 +7,10 @@ use drover_proto::v1::{Model, PullRequest};
 use indicatif::DecimalBytes;
 use tonic::Code;
 
-use super::input::Input;
 use super::suggest::{self, Memory};
 use crate::client::{Client, Refusal};
 use crate::commands::{load, pull};
+use crate::input::Input;
 use crate::orchestrator::workers_dir;
 use crate::terminal;
 

@@ -7,11 +7,11 @@ use drover_proto::v1::chat_event::Event;
 use drover_proto::v1::{ApprovalRequired, ApproveRequest};
 
 use super::display::Display;
-use super::input::Input;
 use super::json;
 use super::save::Saver;
 use crate::args::View;
 use crate::client::{Client, Refusal};
+use crate::input::Input;
 use crate::terminal;
 
 pub struct Viewer<'a> {

@@ -2,6 +2,7 @@ mod cache;
 mod names;
 mod plan;
 mod pull;
+mod remove;
 mod server;
 
 use std::path::PathBuf;
