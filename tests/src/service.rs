@@ -116,6 +116,7 @@ impl Home {
             command.env_remove(name);
         }
         command.env("HOME", self.folder.path()).env("DROVER_CONFIG", config);
+        command.env("OLLAMA_MODELS", self.path("ollama"));
         // Port zero is never a service, and the hub is off unless a test brings its own.
         command.env("DROVER_ADDR", "127.0.0.1:0").env("HF_HUB_OFFLINE", "1").envs(self.env.iter().cloned());
         command

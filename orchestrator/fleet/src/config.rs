@@ -5,11 +5,12 @@ use std::ops::RangeInclusive;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use drover_chat::{Options, ToolFormat, units};
+use drover_chat::{Error, ErrorKind, Options, ToolFormat, units};
 use drover_shared::{CacheType, Format, ModelFiles, gguf};
 use serde::de::{self, Deserialize, Deserializer};
 
 use crate::hub::HubName;
+use crate::ollama;
 
 /// llama.cpp has 256 sequence ids, and cached prefixes need some of them.
 const MAX_PARALLEL: u32 = 128;
@@ -57,6 +58,9 @@ pub struct ModelConfig {
     pub tool_format: Option<ToolFormat>,
     #[serde(default)]
     pub defaults: Options,
+    /// It was found in Ollama's store.
+    #[serde(skip)]
+    pub is_ollamas: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, serde::Deserialize)]
@@ -107,6 +111,18 @@ impl ModelConfig {
     /// Whether a worker that was started for one serves the other as well.
     pub(crate) fn loads_like(&self, other: &Self) -> bool {
         *other == Self { aliases: other.aliases.clone(), defaults: other.defaults.clone(), ..self.clone() }
+    }
+
+    /// For an error that the files of a model from Ollama may have caused.
+    pub(crate) fn explain(&self, error: Error) -> Error {
+        if !self.is_ollamas || error.kind != ErrorKind::LoadFailed {
+            return error;
+        }
+        let hint = error
+            .hint
+            .as_ref()
+            .map_or(ollama::HINT.into(), |hint| format!("{}. Or else: {hint}", ollama::HINT));
+        error.hint(hint)
     }
 
     /// The vision file for the GGUF model in `files`. Reads the disk.

@@ -13,6 +13,7 @@ mod hub;
 mod machine;
 mod memo;
 mod model;
+mod ollama;
 mod placement;
 mod pool;
 mod pull;

@@ -67,7 +67,7 @@ fn pull_one(
             yield done(model, 0, 0);
             return;
         }
-        let (entry, source) = match catalog.resolve(&model).await? {
+        let (entry, source) = match catalog.resolve(&model).await.map_err(only_from_the_hub)? {
             Ok(entry) => (Some(Arc::clone(&entry)), entry.config.source.clone()),
             Err(source) => (None, source),
         };
@@ -105,6 +105,13 @@ fn pull_one(
         catalog.forget_short_name(&wanted);
         yield done(name, total, total);
     })
+}
+
+/// Such a name is often one from Ollama's registry.
+fn only_from_the_hub(error: Error) -> Error {
+    let hint = "Drover downloads from Hugging Face: name the model as `owner/repo[:QUANT]`, \
+        such as `unsloth/Qwen3.5-4B-GGUF:Q4_K_M`";
+    if error.kind == ErrorKind::NotFound { error.hint(hint) } else { error }
 }
 
 impl From<hub::Error> for Error {

@@ -117,7 +117,8 @@ impl Entry {
         }
         let entry = Arc::clone(self);
         let paths = crate::blocking(move || Ok((entry.path()?, entry.draft_path()?))).await.flatten()?;
-        let spec = Spec::read(self.identity.id, &self.name, &self.config, paths, &self.shelf.workers).await?;
+        let spec = Spec::read(self.identity.id, &self.name, &self.config, paths, &self.shelf.workers).await;
+        let spec = spec.map_err(|error| self.config.explain(error))?;
         Ok(Arc::clone(&self.spec.lock().insert((epoch, Arc::new(spec))).1))
     }
 
@@ -168,7 +169,7 @@ impl Entry {
             |files| capabilities::of(files, &self.config, template.as_ref().map(|(template, _)| template));
         ModelInfo {
             name: self.name.clone(),
-            source: self.config.source.to_string(),
+            source: if self.config.is_ollamas { "ollama".into() } else { self.config.source.to_string() },
             backend: self.config.backend.or(files.map(|files| files.backend())),
             downloaded: inspected.is_some() && error.is_none(),
             removable: path.is_some() && matches!(self.config.source, Source::Hub(_)),

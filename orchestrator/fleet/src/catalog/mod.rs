@@ -15,6 +15,7 @@ use parking_lot::Mutex;
 
 use crate::config::{ModelConfig, Source};
 use crate::hub::{Hub, HubName};
+use crate::ollama::{LATEST, Manifest, Store};
 use crate::spec::file_error;
 pub use entry::ModelInfo;
 pub(crate) use entry::{Entry, Identity};
@@ -31,19 +32,23 @@ pub(crate) struct Catalog {
     adopted: Mutex<BTreeMap<String, Arc<Entry>>>,
     /// Downloaded models that were asked for, by their full and their short names.
     downloaded: Arc<Mutex<HashMap<HubName, Arc<Entry>>>>,
+    /// Those of Ollama's store that were seen.
+    from_ollama: Arc<Mutex<HashMap<String, Arc<Entry>>>>,
 }
 
 /// Where files and programs are found.
 pub(crate) struct Shelf {
     pub hub: Hub,
+    pub ollama: Store,
     pub workers: PathBuf,
 }
 
 impl Catalog {
     /// A catalog without configured models.
     pub fn new(hub: Hub, workers: PathBuf) -> Self {
-        let (configured, globs, providers, adopted, downloaded) = Default::default();
-        Self { shelf: Arc::new(Shelf { hub, workers }), configured, globs, providers, adopted, downloaded }
+        let (configured, globs, providers, adopted, downloaded, from_ollama) = Default::default();
+        let shelf = Arc::new(Shelf { hub, ollama: Store::from_env(), workers });
+        Self { shelf, configured, globs, providers, adopted, downloaded, from_ollama }
     }
 
     /// A catalog with these configured models, and this one's others.
@@ -74,6 +79,7 @@ impl Catalog {
             providers,
             adopted: Mutex::new(adopted),
             downloaded: Arc::clone(&self.downloaded),
+            from_ollama: Arc::clone(&self.from_ollama),
         })
     }
 
@@ -86,7 +92,7 @@ impl Catalog {
     /// An inference request may not name a path, and never starts a download.
     pub async fn find_for_request(&self, name: &str) -> Result<Option<Arc<Entry>>, Error> {
         let found = self.find_exact(name).await?.or_else(|| self.find_by_glob(name));
-        let error = match Source::parse(name) {
+        let error = match Source::parse(untagged(name)) {
             _ if found.is_some() => return Ok(found),
             Source::Hub(hub_name) => not_downloaded(&hub_name.to_string()),
             Source::Path(_) if name.starts_with(['/', '.', '~']) => Error::new(
@@ -101,7 +107,7 @@ impl Catalog {
 
     /// What a command means by a name. A glob never hides a path or a name on the hub.
     pub async fn resolve(&self, name: &str) -> Result<Result<Arc<Entry>, Source>, Error> {
-        Ok(match (self.find_exact(name).await?, Source::parse(name)) {
+        Ok(match (self.find_exact(name).await?, Source::parse(untagged(name))) {
             (Some(entry), _) => Ok(entry),
             (None, Source::Path(path)) if !path.is_absolute() => {
                 Ok(self.find_by_glob(name).ok_or_else(|| self.unknown(name))?)
@@ -146,7 +152,14 @@ impl Catalog {
     pub fn list(&self) -> Vec<ModelInfo> {
         let downloaded =
             self.shelf.hub.list().into_iter().map(|(name, path)| self.downloaded(name).info(Some(path)));
-        self.entries().iter().map(|entry| entry.info(entry.path().ok())).chain(downloaded).collect()
+        let info = |entry: &Arc<Entry>| entry.info(entry.path().ok());
+        let mut models: Vec<ModelInfo> = self.entries().iter().map(info).chain(downloaded).collect();
+        for manifest in self.shelf.ollama.manifests() {
+            let is_hidden = models.iter().any(|model| untagged(&model.name) == untagged(&manifest.name));
+            let found = manifest.config().filter(|_| !is_hidden);
+            models.extend(found.map(|config| info(&self.ollama_entry(manifest, config))));
+        }
+        models
     }
 
     /// A short name may mean another quantization once a pull has ended.
@@ -164,11 +177,27 @@ impl Catalog {
         if name.len() > MAX_NAME_BYTES {
             return Err(Error::invalid("model", format!("`model` is longer than {MAX_NAME_BYTES} bytes")));
         }
-        let named = self.configured.get(name).cloned().or_else(|| self.adopted.lock().get(name).cloned());
+        if let Some(entry) = self.find_named(name).or_else(|| self.find_named(untagged(name))) {
+            return Ok(Some(entry));
+        }
+        if let Source::Hub(short) = Source::parse(untagged(name))
+            && let Some(entry) = self.find_downloaded(short).await?
+        {
+            return Ok(Some(entry));
+        }
+        let (shelf, name) = (Arc::clone(&self.shelf), name.to_owned());
+        let read = move || shelf.ollama.find(&name).and_then(|manifest| Some((manifest.config()?, manifest)));
+        Ok(crate::blocking(read).await?.map(|(config, manifest)| self.ollama_entry(manifest, config)))
+    }
+
+    fn find_named(&self, name: &str) -> Option<Arc<Entry>> {
         let aliased =
-            || self.configured.values().find(|entry| entry.config.aliases.iter().any(|alias| alias == name));
-        let named = named.or_else(|| aliased().cloned());
-        let (None, Source::Hub(short)) = (&named, Source::parse(name)) else { return Ok(named) };
+            || self.configured.values().find(|entry| entry.config.aliases.iter().any(|it| it == name));
+        let named = self.configured.get(name).cloned().or_else(|| self.adopted.lock().get(name).cloned());
+        named.or_else(|| aliased().cloned())
+    }
+
+    async fn find_downloaded(&self, short: HubName) -> Result<Option<Arc<Entry>>, Error> {
         if let Some(entry) = self.downloaded.lock().get(&short) {
             return Ok(Some(Arc::clone(entry)));
         }
@@ -182,12 +211,26 @@ impl Catalog {
     }
 
     fn find_by_glob(&self, name: &str) -> Option<Arc<Entry>> {
-        self.globs.iter().find(|(glob, _)| glob.is_match(name)).map(|(_, entry)| Arc::clone(entry))
+        self.globs
+            .iter()
+            .find(|(glob, _)| glob.is_match(name) || glob.is_match(untagged(name)))
+            .map(|(_, entry)| Arc::clone(entry))
     }
 
     fn downloaded(&self, name: HubName) -> Arc<Entry> {
         let new = || Entry::new(name.to_string(), ModelConfig::of(Source::Hub(name.clone())), &self.shelf);
         Arc::clone(self.downloaded.lock().entry(name.clone()).or_insert_with(new))
+    }
+
+    /// Ollama may have replaced the model since it was last seen.
+    fn ollama_entry(&self, Manifest { name, .. }: Manifest, config: ModelConfig) -> Arc<Entry> {
+        let mut known = self.from_ollama.lock();
+        let entry = match known.get(&name) {
+            Some(old) => old.successor(config),
+            None => Entry::new(name.clone(), config, &self.shelf),
+        };
+        known.insert(name, Arc::clone(&entry));
+        entry
     }
 
     /// Names a path after its file, with a number if that name is taken.
@@ -217,6 +260,11 @@ impl Catalog {
 pub(crate) fn not_downloaded(name: &str) -> Error {
     Error::new(ErrorKind::NotFound, format!("model '{name}' is not downloaded"))
         .hint(format!("run `drover pull {name}`"))
+}
+
+/// Ollama's clients add `:latest` to a name without a tag.
+fn untagged(name: &str) -> &str {
+    name.strip_suffix(LATEST).unwrap_or(name)
 }
 
 fn base_name(path: &Path) -> String {

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use drover_chat::{Error, ErrorKind};
 use drover_shared::{gguf, inspect};
 
-use super::{Catalog, Entry};
+use super::{Catalog, Entry, untagged};
 use crate::config::Source;
 use crate::hub::{HubName, Removal};
 
@@ -22,7 +22,8 @@ pub(crate) struct Doomed {
 impl Catalog {
     /// A glob does not count, since it would match a mistyped name.
     pub async fn doomed(self: &Arc<Self>, name: &str) -> Result<Doomed, Error> {
-        let (entry, catalog, name) = (self.find_exact(name).await?, Arc::clone(self), name.to_owned());
+        let (entry, catalog, name) =
+            (self.find_exact(name).await?, Arc::clone(self), untagged(name).to_owned());
         crate::blocking(move || catalog.plan_removal(&name, entry)).await?
     }
 
@@ -38,6 +39,10 @@ impl Catalog {
         {
             Source::Hub(wanted) => wanted,
             Source::Path(path) if !path.is_absolute() => return Err(self.unknown(typed)),
+            Source::Path(_) if entry.is_some_and(|entry| entry.config.is_ollamas) => {
+                let message = format!("{typed:?} is in Ollama's store, which Drover never changes");
+                return Err(Error::invalid("model", message).hint("remove it with `ollama rm`"));
+            }
             Source::Path(path) => {
                 let message = format!("{typed:?} is {}, which Drover did not download", path.display());
                 return Err(Error::invalid("model", message).hint("delete it yourself, if it should go"));

@@ -178,7 +178,7 @@ impl State {
     fn refuse(&mut self, ticket: TicketId, error: Error) {
         if let Some(waiter) = self.waiters.remove(&ticket) {
             waiter.entry.identity.forget_specs();
-            let _ = waiter.reply.send(Err(error));
+            let _ = waiter.reply.send(Err(waiter.entry.config.explain(error)));
         }
     }
 }

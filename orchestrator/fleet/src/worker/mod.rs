@@ -100,6 +100,7 @@ impl Worker {
             Ok((client, handshake)) => {
                 let source = template_source(spec, &handshake);
                 let template = crate::blocking(move || Template::new(source)).await.flatten();
+                let template = template.map_err(|error| spec.config.explain(error));
                 return Ok(Self { process, client, handshake, template, has_had_tools: false.into() });
             }
             Err(status) => status,

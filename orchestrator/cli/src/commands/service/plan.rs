@@ -13,7 +13,7 @@ use crate::orchestrator::own_file;
 /// A service has no shell profile, and would not find MCP servers or CUDA's libraries without these.
 const PROGRAM_PATHS: [&str; 2] = ["PATH", "LD_LIBRARY_PATH"];
 /// A user's service shares the models that the user's commands have downloaded.
-const MODEL_PATHS: [&str; 3] = ["HF_HOME", "HF_HUB_CACHE", "XDG_CACHE_HOME"];
+const MODEL_PATHS: [&str; 4] = ["HF_HOME", "HF_HUB_CACHE", "OLLAMA_MODELS", "XDG_CACHE_HOME"];
 
 pub struct Plan {
     pub is_user: bool,
