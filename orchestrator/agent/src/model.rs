@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use drover_chat::{
-    Caller, EmbedRequest, Embedding, Error, FinishReason, Message, Opaque, Options, Parsed, ResponseFormat,
-    Timings, TokenLogprobs, ToolCall, ToolChoice, ToolSpec, Usage,
+    Caller, EmbedRequest, Embedding, Error, FinishReason, KeepAlive, Message, Opaque, Options, Parsed,
+    ResponseFormat, Timings, TokenLogprobs, ToolCall, ToolChoice, ToolSpec, Usage,
 };
 use futures::stream::BoxStream;
 use serde::{Deserialize, Serialize};
@@ -87,6 +87,7 @@ pub struct Turn {
     pub max_calls: Option<u32>,
     pub caller: Caller,
     pub session_id: Option<String>,
+    pub keep_alive: Option<KeepAlive>,
     /// Asks a local model for [`Delta::Progress`]. It goes on after what is listed, and repeats no delta of that.
     pub progress: Option<Vec<Progress>>,
 }

@@ -38,6 +38,7 @@ impl Plan {
             progress: None,
             caller: request.caller.clone(),
             session_id: request.session_id.clone(),
+            keep_alive: request.keep_alive,
         }
     }
 

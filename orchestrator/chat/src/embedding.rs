@@ -1,7 +1,7 @@
 //! Embedding and reranking requests. To a model, reranking is embedding with a query, and each vector is one score.
 
 use crate::limits::{MAX_NAME_BYTES, at_most};
-use crate::{Caller, Error};
+use crate::{Caller, Error, KeepAlive};
 
 /// As on OpenAI, whose clients split their work to fit.
 const MAX_INPUTS: usize = 2048;
@@ -19,6 +19,7 @@ pub struct EmbedRequest {
     pub truncate: bool,
     /// Makes it a reranking, whose inputs are the documents.
     pub query: Option<String>,
+    pub keep_alive: Option<KeepAlive>,
     pub caller: Caller,
 }
 
@@ -165,7 +166,15 @@ impl RerankRequest {
                 .hint("leave it out to get every document"));
         }
         let inputs = documents.into_iter().map(EmbedInput::Text).collect();
-        Ok(EmbedRequest { model, inputs, dimensions: None, truncate, query: Some(query), caller })
+        Ok(EmbedRequest {
+            model,
+            inputs,
+            dimensions: None,
+            truncate,
+            query: Some(query),
+            keep_alive: None,
+            caller,
+        })
     }
 }
 

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::limits::{self, at_most, shallow, shallow_members, within};
-use crate::{Error, Message, Options, Role, ToolSpec};
+use crate::{Error, KeepAlive, Message, Options, Role, ToolSpec};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
@@ -39,6 +39,8 @@ pub struct Request {
     /// The run outlives its connection and the service.
     pub background: bool,
     pub storage: Storage,
+    /// For the worker that answers, from now on.
+    pub keep_alive: Option<KeepAlive>,
 }
 
 /// Where a request's files belong, if that is neither a session nor a scratch folder.

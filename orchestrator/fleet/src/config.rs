@@ -5,7 +5,7 @@ use std::ops::RangeInclusive;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use drover_chat::{Error, ErrorKind, Options, ToolFormat, units};
+use drover_chat::{Error, ErrorKind, KeepAlive, Options, ToolFormat, units};
 use drover_shared::{CacheType, Format, ModelFiles, gguf};
 use serde::de::{self, Deserialize, Deserializer};
 
@@ -90,13 +90,6 @@ pub struct FleetSettings {
 pub enum Source {
     Path(PathBuf),
     Hub(HubName),
-}
-
-/// How long an idle worker stays.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum KeepAlive {
-    For(Duration),
-    Forever,
 }
 
 impl ModelConfig {
@@ -234,20 +227,5 @@ impl<'de> Deserialize<'de> for Source {
             "" => Err(de::Error::custom("it is empty: give a file, a folder or `owner/repo[:QUANT]`")),
             text => Ok(Self::parse(text)),
         }
-    }
-}
-
-/// Takes what Ollama's users know too: bare seconds, and a negative number for "forever".
-impl<'de> Deserialize<'de> for KeepAlive {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        let text = units::scalar(deserializer)?;
-        if text.eq_ignore_ascii_case("forever")
-            || text.strip_prefix('-').is_some_and(|rest| units::parse_duration(rest).is_ok())
-        {
-            return Ok(Self::Forever);
-        }
-        units::parse_duration(&text)
-            .map(Self::For)
-            .map_err(|problem| de::Error::custom(format!("{problem}, or \"forever\"")))
     }
 }

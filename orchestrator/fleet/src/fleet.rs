@@ -6,11 +6,11 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use drover_agent::{Model, ModelCard, ModelSource};
-use drover_chat::{Caller, Error};
+use drover_chat::{Caller, Error, KeepAlive};
 use futures::stream::BoxStream;
 
 use crate::catalog::{Catalog, ModelInfo};
-use crate::config::{FleetSettings, KeepAlive, ModelConfig};
+use crate::config::{FleetSettings, ModelConfig};
 use crate::hub::{Hub, Settings};
 use crate::model::LocalModel;
 use crate::pool::{DeviceInfo, PlacementInfo, Pool, Usage, WorkerInfo};
@@ -142,6 +142,20 @@ impl Fleet {
         let keep_alive = claim.keep_alive.or(stay.then_some(KeepAlive::Forever));
         self.pool.lease(&entry, Claim { keep_alive, ..claim }).await?;
         Ok(entry.name.clone())
+    }
+
+    /// Loads the local model that a request for `name` would, if there is one.
+    pub async fn warm(
+        &self,
+        name: &str,
+        caller: &Caller,
+        keep_alive: Option<KeepAlive>,
+    ) -> Result<(), Error> {
+        if let Some(entry) = self.catalog.find_for_request(name).await? {
+            let claim = entry.claim(Need::Loaded, caller).await?;
+            self.pool.lease(&entry, Claim { asked_keep_alive: keep_alive, ..claim }).await?;
+        }
+        Ok(())
     }
 
     /// Waits until the model's turns in flight have ended and its workers are gone. Gives their number.

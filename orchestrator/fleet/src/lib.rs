@@ -27,7 +27,7 @@ use std::path::PathBuf;
 use drover_chat::{Error, ErrorKind};
 
 pub use catalog::ModelInfo;
-pub use config::{FleetSettings, KeepAlive, ModelConfig, Source};
+pub use config::{FleetSettings, ModelConfig, Source};
 pub use fleet::{Fleet, FleetConfig};
 pub use pool::{DeviceInfo, ModelUsage, PlacementInfo, Totals, Usage, WorkerInfo};
 pub use pull::{PullOptions, PullProgress};

@@ -1,7 +1,7 @@
 use std::fs;
 use std::time::Duration;
 
-use drover_fleet::KeepAlive;
+use drover_chat::KeepAlive;
 
 use super::*;
 

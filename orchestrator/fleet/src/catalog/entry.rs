@@ -5,14 +5,14 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::SystemTime;
 
-use drover_chat::{Caller, Error, ToolFormat};
+use drover_chat::{Caller, Error, KeepAlive, ToolFormat};
 use drover_shared::{Format, ModelFiles};
 use parking_lot::Mutex;
 use tokio_util::sync::{CancellationToken, DropGuard};
 
 use super::long_inputs::LongInputs;
 use super::{Shelf, capabilities, not_downloaded};
-use crate::config::{KeepAlive, ModelConfig, Source};
+use crate::config::{ModelConfig, Source};
 use crate::memo::Memo;
 use crate::schedule::{Claim, Need};
 use crate::spec::{ModelId, Spec, file_error};
@@ -125,7 +125,15 @@ impl Entry {
     pub async fn claim(self: &Arc<Self>, need: Need, caller: &Caller) -> Result<Claim, Error> {
         let keep_alive = self.config.keep_alive.or(self.config.preload.then_some(KeepAlive::Forever));
         let (spec, caller) = (self.spec().await?, caller.clone());
-        Ok(Claim { spec, need, keep_alive, caller, prefixes: Vec::new(), resumed: false })
+        Ok(Claim {
+            spec,
+            need,
+            keep_alive,
+            asked_keep_alive: None,
+            caller,
+            prefixes: Vec::new(),
+            resumed: false,
+        })
     }
 
     /// Reads the disk.

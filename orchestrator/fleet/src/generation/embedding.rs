@@ -32,7 +32,8 @@ pub(crate) async fn embed(
     let (mut vectors, mut tries, mut died) = (Vec::new(), Tries::default(), None::<Arc<Worker>>);
     while vectors.len() < request.inputs.len() {
         let claim = entry.claim(tries.need(), &request.caller).await?;
-        let lease = pool.lease(entry, Claim { resumed: died.is_some(), ..claim }).await?;
+        let claim = Claim { resumed: died.is_some(), asked_keep_alive: request.keep_alive, ..claim };
+        let lease = pool.lease(entry, claim).await?;
         if let Some(died) = died.replace(Arc::clone(&lease.worker)) {
             require_same_weights(&died, &lease.worker, &entry.name)?;
         }

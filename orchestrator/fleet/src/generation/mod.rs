@@ -92,7 +92,8 @@ impl LocalTurn {
         self.room = long_inputs.make_room(request::text_bytes(&self.turn), LONG_TURN_BYTES).await;
         let prefixes =
             if self.entry.config.replicas() > 1 { request::prefixes(&self.turn) } else { Vec::new() };
-        let claim = Claim { prefixes, ..self.entry.claim(Need::Turn, &self.turn.caller).await? };
+        let claim = self.entry.claim(Need::Turn, &self.turn.caller).await?;
+        let claim = Claim { prefixes, asked_keep_alive: self.turn.keep_alive, ..claim };
         let mut lease = tokio::select! {
             biased;
             lease = self.pool.lease(&self.entry, claim.clone()) => lease?,

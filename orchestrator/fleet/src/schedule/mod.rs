@@ -13,10 +13,9 @@ mod tests;
 use std::collections::{HashMap, HashSet, VecDeque};
 use std::sync::Arc;
 
-use drover_chat::{Caller, Error};
+use drover_chat::{Caller, Error, KeepAlive};
 use tokio::time::Instant;
 
-use crate::config::KeepAlive;
 use crate::machine::Machine;
 use crate::spec::{ModelId, Spec};
 use loading::Health;
@@ -44,7 +43,9 @@ pub(crate) struct Schedule {
 pub(crate) struct Claim {
     pub spec: Arc<Spec>,
     pub need: Need,
+    /// The model's own, and the request's.
     pub keep_alive: Option<KeepAlive>,
+    pub asked_keep_alive: Option<KeepAlive>,
     pub caller: Caller,
     /// A hash of each prefix of the conversation, shortest first.
     pub prefixes: Vec<u64>,

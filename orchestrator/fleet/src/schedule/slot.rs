@@ -5,11 +5,11 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::Duration;
 
+use drover_chat::KeepAlive;
 use drover_proto::worker::StatusResponse;
 use tokio::time::Instant;
 
 use super::{Action, Claim, Decisions, Need, SlotId, TicketId};
-use crate::config::KeepAlive;
 use crate::machine::{Device, Shares, share};
 use crate::placement::Placement;
 use crate::spec::Spec;
@@ -32,6 +32,8 @@ pub(crate) struct Slot {
     pub(super) started: Instant,
     pub(super) last_grant: Instant,
     keep_alive: Option<KeepAlive>,
+    /// By the last request that said. Clients send theirs unasked, so it yields to a config's "forever".
+    asked_keep_alive: Option<KeepAlive>,
     leases: Vec<(TicketId, Need)>,
     idle_since: Instant,
     prefixes: VecDeque<u64>,
@@ -58,6 +60,7 @@ impl Slot {
             started: now,
             last_grant: now,
             keep_alive: claim.keep_alive,
+            asked_keep_alive: None,
             leases: Vec::new(),
             idle_since: now,
             prefixes: VecDeque::new(),
@@ -82,7 +85,9 @@ impl Slot {
     }
 
     pub fn expires(&self, usual: Option<KeepAlive>) -> Option<Instant> {
-        match (self.keep_alive.or(usual)?, self.phase) {
+        let configured = self.keep_alive.or(usual);
+        let asked = self.asked_keep_alive.filter(|_| self.keep_alive != Some(KeepAlive::Forever));
+        match (asked.or(configured)?, self.phase) {
             (KeepAlive::For(time), Phase::Ready { since }) if self.is_idle() => {
                 Some(self.idle_since.max(since) + time)
             }
@@ -141,6 +146,7 @@ impl Slot {
     pub(super) fn grant(&mut self, ticket: TicketId, claim: &Claim, now: Instant) {
         self.leases.push((ticket, claim.need));
         self.last_grant = now;
+        self.asked_keep_alive = claim.asked_keep_alive.or(self.asked_keep_alive);
         if claim.keep_alive == Some(KeepAlive::Forever) {
             self.keep_alive = claim.keep_alive;
         }

@@ -34,7 +34,15 @@ impl World {
     fn claim(spec: &Arc<Spec>) -> Claim {
         let keep_alive = Some(KeepAlive::For(Duration::from_secs(600)));
         let (caller, prefixes) = Default::default();
-        Claim { spec: Arc::clone(spec), need: Need::Turn, keep_alive, caller, prefixes, resumed: false }
+        Claim {
+            spec: Arc::clone(spec),
+            need: Need::Turn,
+            keep_alive,
+            asked_keep_alive: None,
+            caller,
+            prefixes,
+            resumed: false,
+        }
     }
 
     fn ask(&mut self, spec: &Arc<Spec>) -> TicketId {
