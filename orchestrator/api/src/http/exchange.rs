@@ -13,8 +13,8 @@ use serde_json::Value;
 use tokio::time::{Instant, timeout, timeout_at};
 
 use super::body::JsonBody;
+use super::frames::{self, Frames, KEEP_ALIVE};
 use super::json::Object;
-use super::sse::{self, Frames, KEEP_ALIVE};
 use crate::Service;
 use crate::admission::Permit;
 use crate::failure::Failure;
@@ -28,6 +28,8 @@ const HOLD_HEADERS: Duration = Duration::from_secs(10);
 pub(super) trait Dialect: Sized + Send + 'static {
     /// Names the API in a stored run.
     const API: &str;
+    /// Of a stream.
+    const CONTENT_TYPE: &str = frames::SSE;
 
     fn read(body: &Object) -> Result<(Request, Self), Error>;
 
@@ -69,12 +71,22 @@ pub(super) async fn exchange<D: Dialect>(
     let streams = body.root().or_default("stream")?;
     let (request, dialect) = D::read(&body.root())?;
     drop(body);
+    answer(&service, &permit, request, dialect, streams).await
+}
+
+pub(super) async fn answer<D: Dialect>(
+    service: &Service,
+    permit: &Permit,
+    request: Request,
+    dialect: D,
+    streams: bool,
+) -> Result<Response, Failure> {
     if !request.background {
-        let events = service.respond(&permit, request, dialect.logprob_copies());
+        let events = service.respond(permit, request, dialect.logprob_copies());
         return reply(dialect, events, streams).await;
     }
     let stored = (Run::new(D::API, &request), String::new());
-    let started = service.start(&permit, request, stored, dialect.logprob_copies()).await;
+    let started = service.start(permit, request, stored, dialect.logprob_copies()).await;
     let (run, subscription) = started.map_err(|error| respell(&dialect, error))?;
     let events = events_of(subscription);
     let response = if streams { streamed(dialect, events).await } else { whole_later(dialect, events).await };
@@ -130,31 +142,34 @@ async fn accepted(dialect: &mut impl Dialect, mut events: Events) -> Result<Even
     Ok(events)
 }
 
-pub(super) fn stream_at_once(mut dialect: impl Dialect, mut events: Events) -> Response {
-    sse::response(async_stream::stream! {
-        let mut out = Frames::streamed();
-        dialect.open(&mut out);
-        let mut due = Instant::now() + KEEP_ALIVE;
-        let mut ended = false;
-        loop {
-            // The clock runs from the last frame, because a dialect drops some events.
-            if let Some(frames) = out.take() {
-                yield frames;
-                due = Instant::now() + KEEP_ALIVE;
-            }
-            if ended {
-                break;
-            }
-            match timeout_at(due, events.next()).await.map(|next| next.unwrap_or_else(|| Err(unfinished()))) {
-                Ok(Ok(event)) => ended = write(&mut dialect, event, &mut out),
-                Ok(Err(error)) => {
-                    dialect.fail(&respell(&dialect, error), &mut out);
-                    ended = true;
+pub(super) fn stream_at_once<D: Dialect>(mut dialect: D, mut events: Events) -> Response {
+    frames::response(
+        D::CONTENT_TYPE,
+        async_stream::stream! {
+            let mut out = Frames::streamed();
+            dialect.open(&mut out);
+            let mut due = Instant::now() + KEEP_ALIVE;
+            let mut ended = false;
+            loop {
+                // The clock runs from the last frame, because a dialect drops some events.
+                if let Some(frames) = out.take() {
+                    yield frames;
+                    due = Instant::now() + KEEP_ALIVE;
                 }
-                Err(_quiet) => dialect.keep_alive(&mut out),
+                if ended {
+                    break;
+                }
+                match timeout_at(due, events.next()).await.map(|next| next.unwrap_or_else(|| Err(unfinished()))) {
+                    Ok(Ok(event)) => ended = write(&mut dialect, event, &mut out),
+                    Ok(Err(error)) => {
+                        dialect.fail(&respell(&dialect, error), &mut out);
+                        ended = true;
+                    }
+                    Err(_quiet) => dialect.keep_alive(&mut out),
+                }
             }
-        }
-    })
+        },
+    )
 }
 
 /// Returns whether the event was the last.

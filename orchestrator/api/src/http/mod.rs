@@ -11,6 +11,7 @@ mod exchange;
 mod fields;
 mod files;
 mod fleet;
+mod frames;
 mod json;
 mod message_builder;
 mod models;
@@ -20,7 +21,6 @@ mod query;
 mod rerank;
 mod responses;
 mod runs;
-mod sse;
 mod tool_event;
 
 use std::time::{SystemTime, UNIX_EPOCH};

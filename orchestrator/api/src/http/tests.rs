@@ -7,8 +7,8 @@ use proptest::test_runner::RngSeed;
 use serde_json::{Value, json};
 
 use super::exchange::Dialect;
+use super::frames::Frames;
 use super::json::Object;
-use super::sse::Frames;
 use super::{anthropic, chat, completions, responses};
 
 fn user(text: &str) -> Value {

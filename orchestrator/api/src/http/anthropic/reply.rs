@@ -6,10 +6,10 @@ use serde_json::{Value, json};
 use super::{UNSIGNED, appended, request};
 use crate::http::exchange::Dialect;
 use crate::http::fields::{timings, with_retries};
+use crate::http::frames::Frames;
 use crate::http::json::Object;
 use crate::http::message_builder::Gap;
 use crate::http::new_id;
-use crate::http::sse::Frames;
 use crate::http::tool_event::{Extras, SERVER_NAME, add_files, append};
 use crate::status::codes;
 

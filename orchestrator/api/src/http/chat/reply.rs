@@ -6,10 +6,10 @@ use serde_json::{Value, json};
 use super::request;
 use crate::http::exchange::Dialect;
 use crate::http::fields::timings;
+use crate::http::frames::Frames;
 use crate::http::json::Object;
 use crate::http::message_builder::{OPAQUE_KEY, content};
 use crate::http::openai::{self, Envelope};
-use crate::http::sse::Frames;
 use crate::http::tool_event::{ToolEvents, append, tool_event};
 
 const CHUNK: &str = "chat.completion.chunk";

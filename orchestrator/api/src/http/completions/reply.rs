@@ -6,9 +6,9 @@ use serde_json::{Map, Value, json};
 use super::request;
 use crate::http::exchange::Dialect;
 use crate::http::fields::timings;
+use crate::http::frames::Frames;
 use crate::http::json::Object;
 use crate::http::openai::{self, Envelope};
-use crate::http::sse::Frames;
 
 const OBJECT: &str = "text_completion";
 

@@ -4,7 +4,7 @@ use drover_chat::{Error, ErrorKind, FinishReason, Logprob, TokenLogprobs, ToolCa
 use serde_json::{Value, json};
 
 use crate::http::fields::with_retries;
-use crate::http::sse::Frames;
+use crate::http::frames::Frames;
 use crate::http::{new_id, unix_time};
 use crate::status::codes;
 

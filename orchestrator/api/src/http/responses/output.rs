@@ -6,8 +6,8 @@ use serde_json::{Value, json};
 
 use super::open_call::OpenCall;
 use super::{SIGNATURE_PREFIX, items};
+use crate::http::frames::Frames;
 use crate::http::openai;
-use crate::http::sse::Frames;
 use crate::http::tool_event::{SERVER_NAME, add_files, append};
 
 #[derive(Default)]

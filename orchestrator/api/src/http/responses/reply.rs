@@ -9,10 +9,10 @@ use super::tools::Toolset;
 use super::{items, request};
 use crate::http::exchange::Dialect;
 use crate::http::fields::{timings, with_retries};
+use crate::http::frames::Frames;
 use crate::http::json::Object;
 use crate::http::message_builder::Gap;
 use crate::http::openai;
-use crate::http::sse::Frames;
 use crate::http::tool_event::Extras;
 
 /// A response repeats these fields of its request.

@@ -13,8 +13,8 @@ use crate::Service;
 use crate::admission::Permit;
 use crate::failure::failed;
 use crate::http::exchange::{Dialect, respell, write};
+use crate::http::frames::Frames;
 use crate::http::json::Object;
-use crate::http::sse::Frames;
 
 /// The text, and the values that are parsed from it.
 const COPIES: usize = 4;

@@ -11,8 +11,8 @@ use futures::StreamExt;
 use serde_json::{Value, json};
 use tokio::time::timeout;
 
+use super::frames::{self, Frames, KEEP_ALIVE};
 use super::query::{self, Id, Query};
-use super::sse::{self, Frames, KEEP_ALIVE};
 use crate::Service;
 use crate::admission::Permit;
 use crate::failure::Failure;
@@ -69,17 +69,20 @@ pub(super) async fn events(
     let first = after.map_or(0, |after| after.saturating_add(1).max(0) as u64);
     let subscription = service.0.runs.attach(permit.caller(), &RunId::parse(&id)?, first).await?;
     let mut batches = subscription.ready_chunks(BATCH);
-    Ok(sse::response(async_stream::stream! {
-        let mut out = Frames::streamed();
-        while let Some(batch) = timeout(KEEP_ALIVE, batches.next()).await.transpose() {
-            match batch {
-                Ok(batch) => batch.iter().for_each(|event| match event {
-                    Ok(event) => out.numbered(event.number, &write::event(event)),
-                    Err(error) => out.data(&write::detached(error)),
-                }),
-                Err(_quiet) => out.comment(),
+    Ok(frames::response(
+        frames::SSE,
+        async_stream::stream! {
+            let mut out = Frames::streamed();
+            while let Some(batch) = timeout(KEEP_ALIVE, batches.next()).await.transpose() {
+                match batch {
+                    Ok(batch) => batch.iter().for_each(|event| match event {
+                        Ok(event) => out.numbered(event.number, &write::event(event)),
+                        Err(error) => out.data(&write::detached(error)),
+                    }),
+                    Err(_quiet) => out.comment(),
+                }
+                yield out.take().unwrap_or_default();
             }
-            yield out.take().unwrap_or_default();
-        }
-    }))
+        },
+    ))
 }

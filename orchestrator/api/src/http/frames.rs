@@ -1,4 +1,4 @@
-//! Server-sent events, gathered into the next piece of a response's body.
+//! A stream's frames, server-sent events or lines of JSON, gathered into the next piece of a response's body.
 
 use std::convert::Infallible;
 use std::fmt::{Arguments, Write};
@@ -11,9 +11,14 @@ use serde_json::Value;
 
 pub(super) const KEEP_ALIVE: Duration = Duration::from_secs(5);
 
-pub(super) fn response(pieces: impl Stream<Item = String> + Send + 'static) -> Response {
+pub(super) const SSE: &str = "text/event-stream; charset=utf-8";
+
+pub(super) fn response(
+    content_type: &'static str,
+    pieces: impl Stream<Item = String> + Send + 'static,
+) -> Response {
     let headers = [
-        ("content-type", "text/event-stream; charset=utf-8"),
+        ("content-type", content_type),
         ("cache-control", "no-cache"),
         // Or nginx holds the frames back.
         ("x-accel-buffering", "no"),
