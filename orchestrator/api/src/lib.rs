@@ -1,4 +1,4 @@
-//! The gRPC, OpenAI and Anthropic front ends. Wire types stop here.
+//! The gRPC, OpenAI, Anthropic and Ollama front ends. Wire types stop here.
 //!
 //! A request passes `admission`, which checks where it comes from, its key and its size. A front end then turns it
 //! into a [`drover_chat::Request`], hands that to the [`Service`], and turns the events or the error that come back

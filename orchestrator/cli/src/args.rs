@@ -40,7 +40,7 @@ pub enum Command {
         /// As `drover runs` shows it
         id: String,
     },
-    /// Serve the gRPC, OpenAI and Anthropic APIs
+    /// Serve the OpenAI, Anthropic, Ollama and gRPC APIs
     Serve(Serve),
     /// Download a model from Hugging Face, or update it
     Pull(Model),

@@ -73,11 +73,11 @@ fn top_k(body: &Object) -> Result<Option<u32>, Error> {
 }
 
 /// OpenAI's seeds are signed, and clients of other servers send -1 for "random".
-fn seed(body: &Object) -> Result<Option<u64>, Error> {
+pub(super) fn seed(body: &Object) -> Result<Option<u64>, Error> {
     Ok(body.optional::<i128>("seed")?.filter(|&seed| seed != -1).map(|seed| seed as u64))
 }
 
-fn stop(body: &Object) -> Result<Option<Vec<String>>, Error> {
+pub(super) fn stop(body: &Object) -> Result<Option<Vec<String>>, Error> {
     match body.get("stop") {
         Some(Field { value: Value::String(stop), .. }) => Ok((!stop.is_empty()).then(|| vec![stop.clone()])),
         _ => body.optional("stop"),

@@ -11,6 +11,7 @@ use serde_json::Value;
 
 pub(super) const KEEP_ALIVE: Duration = Duration::from_secs(5);
 
+pub(super) const NDJSON: &str = "application/x-ndjson";
 pub(super) const SSE: &str = "text/event-stream; charset=utf-8";
 
 pub(super) fn response(
@@ -52,6 +53,10 @@ impl Frames {
     /// A browser that reconnects sends the last id in `Last-Event-ID`.
     pub fn numbered(&mut self, number: u64, data: &Value) {
         self.write(format_args!("id: {number}\ndata: {data}\n\n"));
+    }
+
+    pub fn line(&mut self, data: &Value) {
+        self.write(format_args!("{data}\n"));
     }
 
     pub fn done(&mut self) {

@@ -15,6 +15,7 @@ mod frames;
 mod json;
 mod message_builder;
 mod models;
+mod ollama;
 mod openai;
 mod probes;
 mod query;
@@ -43,7 +44,7 @@ use crate::{Service, server};
 const MAX_BODY_BYTES: usize = 32 << 20;
 const ROUTES_HINT: &str = "POST to /v1/chat/completions, /v1/completions, /v1/responses, /v1/embeddings, \
     /v1/rerank, /v1/messages or /v1/messages/count_tokens, or GET /v1/models; \
-    OpenAI's base URL ends in /v1, and Anthropic's does not";
+    OpenAI's base URL ends in /v1, and Anthropic's and Ollama's do not";
 
 /// Serves HTTP until the service has [stopped](Service::stop).
 pub async fn serve_http(service: Service, listener: TcpListener) -> Result<(), Error> {
@@ -80,6 +81,7 @@ fn router(service: Service) -> Router {
         .route("/v1/files", get(files::list).post(files::upload).layer(DefaultBodyLimit::disable()))
         .route("/v1/files/{id}", get(files::retrieve).delete(files::delete))
         .route("/v1/files/{id}/content", get(files::content))
+        .merge(ollama::routes())
         .fallback(no_route)
         .method_not_allowed_fallback(wrong_method)
         .layer(middleware::from_fn_with_state(service.clone(), admit))

@@ -1,12 +1,12 @@
-//! Changing the models, for every front end. Each change needs an admin key.
+//! Changing the models, for every front end.
 
-use drover_chat::{Error, ErrorKind};
+use drover_chat::{Error, ErrorKind, KeepAlive};
 use drover_fleet::{Fleet, PullOptions, PullProgress, WorkerInfo};
 use futures::TryStreamExt;
 use futures::stream::BoxStream;
 
 use super::Service;
-use crate::admission::Permit;
+use crate::admission::{Meter, Permit};
 
 pub(crate) type Pull = BoxStream<'static, Result<PullProgress, Error>>;
 
@@ -30,6 +30,20 @@ impl Service {
         let model = self.0.lifecycle.unless_cut_off(fleet.load(model, false)).await?;
         let workers = fleet.workers().await.into_iter().filter(|worker| worker.model == model).collect();
         Ok((model, workers))
+    }
+
+    /// Any key may do this, since its request would load the model too.
+    pub(crate) async fn warm(
+        &self,
+        permit: &Permit,
+        model: &str,
+        keep_alive: Option<KeepAlive>,
+    ) -> Result<(), Error> {
+        let (_meter, fleet) = (Meter::start(permit)?, self.fleet());
+        if fleet.model(model, &[]).await?.is_none() {
+            return Ok(());
+        }
+        self.0.lifecycle.unless_cut_off(fleet.warm(model, permit.caller(), keep_alive)).await
     }
 
     /// Gives the number of workers that it stopped.
