@@ -11,6 +11,7 @@ FROM debian:bookworm-slim AS run-0
 FROM nvidia/cuda:13.0.1-devel-ubuntu24.04 AS build-1
 FROM nvidia/cuda:13.0.1-base-ubuntu24.04 AS run-1
 FROM rust:1.95-slim-bookworm AS rust
+FROM node:22-bookworm-slim AS node
 
 FROM build-${CUDA} AS build
 ARG CUDA
@@ -19,6 +20,8 @@ ARG CUDA_COMPUTE_CAP=80
 ENV CARGO_HOME=/usr/local/cargo RUSTUP_HOME=/usr/local/rustup PATH=/usr/local/cargo/bin:$PATH
 COPY --from=rust /usr/local/cargo /usr/local/cargo
 COPY --from=rust /usr/local/rustup /usr/local/rustup
+# For the console.
+COPY --from=node /usr/local /usr/local
 WORKDIR /src
 COPY deploy/setup.sh deploy/
 # Before the sources, so that editing them does not install the compilers again.

@@ -154,7 +154,7 @@ fn endpoint(config: &Config, peer: SocketAddr) -> Result<Endpoint> {
 }
 
 /// A service that listens on every address is reached on loopback.
-fn local(mut address: SocketAddr) -> SocketAddr {
+pub fn local(mut address: SocketAddr) -> SocketAddr {
     match address.ip() {
         IpAddr::V4(ip) if ip.is_unspecified() => address.set_ip(Ipv4Addr::LOCALHOST.into()),
         IpAddr::V6(ip) if ip.is_unspecified() => address.set_ip(Ipv6Addr::LOCALHOST.into()),

@@ -5,6 +5,7 @@ mod approvals;
 mod body;
 mod chat;
 mod completions;
+mod console;
 mod embeddings;
 mod error_body;
 mod exchange;
@@ -86,6 +87,8 @@ fn router(service: Service) -> Router {
         .method_not_allowed_fallback(wrong_method)
         .layer(middleware::from_fn_with_state(service.clone(), admit))
         // Routes added after that skip admission.
+        .route("/", get(console::home))
+        .route("/assets/{*name}", get(console::asset))
         .route("/health", get(probes::health))
         .route("/ready", get(probes::ready))
         .route("/metrics", get(probes::metrics))

@@ -22,6 +22,7 @@ pub struct Policy {
     pub web: Web,
     pub image_hosts: ImageHosts,
     pub tls: Option<Tls>,
+    pub console: bool,
     pub keyless_metrics: bool,
     pub log_prompts: bool,
     /// On each listener.
@@ -61,6 +62,7 @@ impl Default for Policy {
             web: Web::default(),
             image_hosts: Default::default(),
             tls: None,
+            console: true,
             keyless_metrics: false,
             log_prompts: false,
             max_connections: usize::MAX,

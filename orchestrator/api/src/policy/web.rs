@@ -1,4 +1,4 @@
-//! Keeps web pages out, except those that the config names.
+//! Keeps web pages out, except the service's own and those that the config names.
 
 use std::net::IpAddr;
 use std::sync::Arc;
@@ -53,11 +53,16 @@ impl Web {
         // Desktop apps send origins with schemes of their own, which no page can.
         let is_page = |origin: &str| origin == "null" || origin.to_lowercase().starts_with("http");
         // HTTP/2 puts the host in the address.
-        let mut hosts = header("host").into_iter().chain(uri.authority().map(|it| it.as_str().into()));
-        let (problem, key) = if header("origin").is_some_and(|it| is_page(&it) && !self.allows(it.as_bytes()))
-        {
+        let hosts =
+            Vec::from_iter(header("host").into_iter().chain(uri.authority().map(|it| it.as_str().into())));
+        // The console. A page cannot choose `Host`, which is checked next.
+        let is_ours =
+            |origin: &str| origin.split_once("://").is_some_and(|(_, at)| hosts.iter().any(|it| it == at));
+        let is_foreign =
+            |origin: &str| is_page(origin) && !is_ours(origin) && !self.allows(origin.as_bytes());
+        let (problem, key) = if header("origin").is_some_and(|origin| is_foreign(&origin)) {
             ("the `Origin` header shows that this request comes from a web page", "allowed_origins")
-        } else if hosts.any(|host| !self.is_own(&host)) {
+        } else if hosts.iter().any(|host| !self.is_own(host)) {
             ("the `Host` header names a domain, as it would from a web page", "allowed_hosts")
         } else {
             return Ok(());
@@ -127,6 +132,23 @@ mod tests {
             assert_eq!(web.refuse_pages(&headers, &Uri::default()).is_ok(), allowed, "{name}: {value}");
         }
         assert!(web.refuse_pages(&HeaderMap::new(), &Uri::from_static("https://page.example/")).is_err());
+    }
+
+    #[test]
+    fn the_services_own_page_passes_unless_its_domain_was_pointed_here() {
+        for (origin, host, allowed) in [
+            ("http://127.0.0.1:7430", "127.0.0.1:7430", true),
+            ("http://localhost:7430", "localhost:7430", true),
+            ("http://localhost:3000", "localhost:7430", false),
+            ("http://localhost", "localhost:7430", false),
+            ("http://page.example:7430", "page.example:7430", false),
+        ] {
+            let headers = [("origin", origin), ("host", host)]
+                .map(|(name, it)| (name.parse().unwrap(), it.parse().unwrap()));
+            let passed = Web::default()
+                .refuse_pages(&HeaderMap::from_iter::<[(HeaderName, _); 2]>(headers), &Uri::default());
+            assert_eq!(passed.is_ok(), allowed, "{origin}");
+        }
     }
 
     #[test]

@@ -30,6 +30,7 @@ pub struct ServerConfig {
     allowed_hosts: Vec<String>,
     allowed_origins: Vec<String>,
     image_hosts: Vec<String>,
+    console: bool,
     keyless_metrics: bool,
     max_connections: usize,
     #[serde(deserialize_with = "units::size")]
@@ -99,6 +100,7 @@ impl ServerConfig {
             web: Web::new(&self.allowed_hosts, &self.allowed_origins)?,
             image_hosts: ImageHosts::new(&self.image_hosts)?,
             tls: self.certificates()?.zip(key).map(|(chain, key)| Tls::new(&chain, &key)).transpose()?,
+            console: self.console,
             keyless_metrics: self.keyless_metrics,
             log_prompts: self.log_prompts,
             max_connections: self.max_connections,
@@ -161,6 +163,7 @@ impl Default for ServerConfig {
             allowed_hosts: Vec::new(),
             image_hosts: Vec::new(),
             allowed_origins: Vec::new(),
+            console: true,
             keyless_metrics: false,
             max_connections: 1024,
             max_request_memory: 2 << 30,

@@ -44,7 +44,7 @@ pub async fn serve(args: Serve, mut config: Config, file: Option<&Path>) -> Resu
     let grpc = listen("grpc", args.grpc.as_ref().unwrap_or(&config.server.grpc)).await?;
     let addresses = [http.local_addr()?, grpc.local_addr()?];
     let policy = policy(&config.server, addresses)?;
-    let scheme = if policy.tls.is_some() { "https" } else { "http" };
+    let (scheme, has_console) = (if policy.tls.is_some() { "https" } else { "http" }, policy.console);
     let state = state::claim(&config.server.state_dir)?;
 
     let mut preload = Preload::new(&args.models, &config)?;
@@ -67,6 +67,9 @@ pub async fn serve(args: Serve, mut config: Config, file: Option<&Path>) -> Resu
 
     tracing::info!("serving HTTP on {scheme}://{}", addresses[0]);
     tracing::info!("serving gRPC on {}", addresses[1]);
+    if has_console {
+        tracing::info!("the console is at {scheme}://{}/", crate::client::local(addresses[0]));
+    }
     tracing::info!(
         "API keys are {}",
         if guards[0] { "required" } else { "off, so every account here can call" }
