@@ -3,18 +3,19 @@
 use std::io::IsTerminal;
 use std::time::Duration;
 
-use anyhow::{Result, bail};
+use anyhow::{Result, bail, ensure};
+use drover_proto::MAX_MESSAGE_BYTES;
 use drover_proto::v1::chat_event::Event;
 use drover_proto::v1::{ChatRequest, EndSessionRequest, Message, Part};
 use nix::sys::signal::Signal;
 
+use super::line::{HELP, Line};
 use super::viewer::Viewer;
-use super::{message, user_message};
+use super::{choose, message, transcript, user_message};
 use crate::client::Refusal;
 use crate::signals::{Interrupted, Signals};
 use crate::terminal;
 
-const HELP: &str = "Ctrl-C stops an answer. /clear forgets the conversation. /exit or Ctrl-D leaves.";
 const END_TIMEOUT: Duration = Duration::from_secs(2);
 
 pub struct Chat<'a> {
@@ -41,30 +42,35 @@ impl<'a> Chat<'a> {
     }
 
     pub async fn converse(&mut self, signals: &mut Signals) -> Result<()> {
-        let (opening, is_person) = (self.request.messages.len(), std::io::stdin().is_terminal());
+        let is_person = std::io::stdin().is_terminal();
         if is_person {
-            terminal::notice(format!("Chatting with {}. {HELP}", self.request.model));
+            terminal::notice(format!(
+                "Chatting with {}. /help lists the commands, and Ctrl-D leaves.",
+                self.request.model
+            ));
         }
         let mut just_interrupted = false;
         loop {
-            let result = match signals.guard(self.viewer.input.line(">>> ", true)).await {
+            let result = match signals.guard(self.read()).await {
                 Ok(None) => return Ok(()),
-                Ok(Some(line)) => match line.trim() {
-                    "" => continue,
-                    "/exit" | "/quit" | "/bye" => return Ok(()),
-                    "/help" | "/?" => {
-                        terminal::notice(HELP);
-                        continue;
+                Ok(Some(Line::Prompt(text))) if text.trim().is_empty() => continue,
+                Ok(Some(Line::Prompt(text))) => {
+                    just_interrupted = false;
+                    self.answer(text, signals).await
+                }
+                Ok(Some(Line::Command(name, _))) if ["exit", "quit", "bye"].contains(&name.as_str()) => {
+                    return Ok(());
+                }
+                Ok(Some(Line::Command(name, text))) => {
+                    match signals.guard(self.obey(&name, text.trim())).await {
+                        // The conversation is worth more than a command, even to a script.
+                        Err(error) if !error.is::<Interrupted>() => {
+                            terminal::error(&error);
+                            continue;
+                        }
+                        result => result,
                     }
-                    "/clear" => {
-                        self.request.messages.truncate(opening);
-                        continue;
-                    }
-                    _ => {
-                        just_interrupted = false;
-                        self.answer(line, signals).await
-                    }
-                },
+                }
                 Err(error) if error.is::<Interrupted>() => Err(error),
                 Err(error) => return Err(error),
             };
@@ -78,6 +84,63 @@ impl<'a> Chat<'a> {
                 _ => return Err(error),
             }
         }
+    }
+
+    /// A block that the input ends in is taken as far as it got.
+    async fn read(&mut self) -> Result<Option<Line>> {
+        let Some(typed) = self.viewer.input.line(">>> ", true).await? else { return Ok(None) };
+        let (mut line, mut is_open) = Line::parse(&typed);
+        while is_open && let Some(more) = self.viewer.input.line("... ", false).await? {
+            is_open = line.extend(&more);
+            ensure!(
+                line.bytes() < MAX_MESSAGE_BYTES,
+                "the block is over {} MiB\nhint: send less",
+                MAX_MESSAGE_BYTES >> 20
+            );
+        }
+        Ok(Some(line))
+    }
+
+    async fn obey(&mut self, command: &str, text: &str) -> Result<()> {
+        let (client, messages) = (self.viewer.client, &mut self.request.messages);
+        let system = usize::from(messages.first().is_some_and(|first| first.role == "system"));
+        let said = match (command, text) {
+            ("help" | "?", _) => HELP.into(),
+            ("clear", _) => {
+                messages.truncate(system);
+                "Forgot the conversation.".into()
+            }
+            ("system", "") if system == 0 => "This chat has no system prompt of its own.".into(),
+            ("system", "") => messages[0].content.clone(),
+            ("system", "off") => {
+                messages.drain(..system);
+                "Removed the system prompt.".into()
+            }
+            ("system", text) => {
+                messages.splice(..system, [message("system", text.into())]);
+                "Set the system prompt.".into()
+            }
+            ("model", "") => {
+                let models = client.list().await?.models.into_iter();
+                let others = models.filter(|it| it.name != self.request.model && choose::can_chat(it));
+                let names = Vec::from_iter(others.map(|model| format!("\n  {}", model.name)));
+                let more = if names.is_empty() { "" } else { " There are also:" };
+                format!("Chatting with {}.{more}{}", self.request.model, names.concat())
+            }
+            ("model", name) => {
+                let (name, wants_tools) = (client.model_name(name).await?, self.request.enable_tools());
+                self.request.model = choose::make_ready(client, name, wants_tools).await?;
+                format!("Going on with {}.", self.request.model)
+            }
+            ("save", name) => {
+                format!("Saved {}.", transcript::save(name, &self.request.model, messages)?.display())
+            }
+            _ => bail!(
+                "there is no command /{command}\nhint: /help lists them; to send this as text, put it between \"\"\""
+            ),
+        };
+        terminal::notice(said);
+        Ok(())
     }
 
     /// An answer that is cut short stays in the conversation as far as it got.

@@ -41,6 +41,14 @@ pub async fn ready_model(
             },
         },
     };
+    make_ready(client, model, wants_tools).await
+}
+
+pub fn can_chat(model: &Model) -> bool {
+    model.downloaded && !model.capabilities.iter().any(|it| it == "embedding" || it == "reranking")
+}
+
+pub async fn make_ready(client: &Client, model: String, wants_tools: bool) -> Result<String> {
     match load::make_ready(client, &model, wants_tools).await {
         // A key that may not pull or load can still ask a model that the service has.
         Err(error) if lacks_admin(&error) && !model.starts_with('/') => Ok(model),

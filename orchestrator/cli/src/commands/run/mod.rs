@@ -5,8 +5,10 @@ mod chat;
 mod choose;
 mod display;
 mod json;
+mod line;
 mod save;
 mod suggest;
+mod transcript;
 mod viewer;
 
 use std::io::{IsTerminal, Read};
