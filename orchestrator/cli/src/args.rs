@@ -106,8 +106,12 @@ pub struct Run {
     pub image: Vec<PathBuf>,
     #[command(flatten)]
     pub view: View,
-    /// What to ask; `-` reads it from standard input. Without it, a chat starts
+    /// What to ask; `-` reads it from standard input. Without it, a chat starts.
+    /// If there is no default model, a model's name opens a chat with that model
     pub prompt: Option<String>,
+    /// With this, the first word is the model, as in `drover run MODEL PROMPT`
+    #[arg(conflicts_with = "model", hide = true)]
+    pub after_model: Option<String>,
 }
 
 #[derive(Debug, clap::Args)]

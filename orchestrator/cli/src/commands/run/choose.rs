@@ -44,6 +44,25 @@ pub async fn ready_model(
     make_ready(client, model, wants_tools).await
 }
 
+/// Whether a prompt is a model's name. With a default model, a script may have meant it as a prompt, so it stays one.
+pub async fn is_meant_as_model(client: &Client, word: &str) -> Result<bool> {
+    let listed = client.list().await?;
+    let short = |name: &str| name.trim_start_matches("hf.co/").trim_end_matches(":latest").to_lowercase();
+    let is_meant = |model: &Model| {
+        // A download also goes by its repository alone.
+        let repo = model.source.split_once(':').map(|(repo, _)| repo).filter(|_| model.source == model.name);
+        let mut names = model.aliases.iter().map(String::as_str).chain([model.name.as_str()]).chain(repo);
+        names.any(|name| short(name) == short(word))
+    };
+    let is_model = listed.models.iter().any(is_meant);
+    if is_model && !listed.default_model.is_empty() {
+        terminal::notice(format!(
+            "Asking the default model. To chat with {word}, use `drover run -m {word}`."
+        ));
+    }
+    Ok(is_model && listed.default_model.is_empty())
+}
+
 pub fn can_chat(model: &Model) -> bool {
     model.downloaded && !model.capabilities.iter().any(|it| it == "embedding" || it == "reranking")
 }

@@ -30,8 +30,11 @@ use chat::Chat;
 use save::Saver;
 use viewer::Viewer;
 
-pub async fn run(args: Run, mut config: Config) -> Result<()> {
-    let prompt = args.prompt.as_deref().map(read_prompt).transpose()?;
+pub async fn run(mut args: Run, mut config: Config) -> Result<()> {
+    if let Some(prompt) = args.after_model.take() {
+        args.model = args.prompt.replace(prompt);
+    }
+    let mut prompt = args.prompt.as_deref().map(read_prompt).transpose()?;
     let request = request(&args)?;
     let images = args.image.iter().map(|path| read_image(path)).collect::<Result<_>>()?;
     // Only a private orchestrator reads this config; the service has its own.
@@ -44,6 +47,11 @@ pub async fn run(args: Run, mut config: Config) -> Result<()> {
         false => signals.guard(Client::connect_or_start(config)).await?,
     };
     let result = async {
+        if let (None, Some(word), false) = (&args.model, &args.prompt, args.background)
+            && signals.guard(choose::is_meant_as_model(&client, word)).await?
+        {
+            args.model = prompt.take();
+        }
         let mut input = Input::new();
         let model = signals
             .guard(choose::ready_model(
