@@ -6,6 +6,7 @@ export default defineConfig({
   build: {
     assetsInlineLimit: 0,
     chunkSizeWarningLimit: 600,
+    license: { fileName: "assets/licenses.txt" },
     modulePreload: { polyfill: false },
     // The first with `light-dark()` and popovers.
     target: ["chrome123", "firefox125", "safari17.5"],
