@@ -42,6 +42,8 @@ pub enum Command {
     },
     /// Serve the OpenAI, Anthropic, Ollama and gRPC APIs
     Serve(Serve),
+    /// Start a coding agent against the running service
+    Launch(Launch),
     /// Download a model from Hugging Face, or update it
     Pull(Model),
     /// Delete a downloaded model's files
@@ -159,6 +161,25 @@ pub struct Serve {
     /// [default: 127.0.0.1:7431]
     #[arg(long, value_name = "ADDR")]
     pub grpc: Option<String>,
+}
+
+#[derive(Debug, clap::Args)]
+pub struct Launch {
+    pub agent: Agent,
+    /// [default: the service's `default_model`]
+    #[arg(short, long)]
+    pub model: Option<String>,
+    /// Passed on to the agent
+    #[arg(last = true)]
+    pub arguments: Vec<OsString>,
+}
+
+#[derive(Clone, Copy, Debug, clap::ValueEnum)]
+pub enum Agent {
+    /// Claude Code
+    Claude,
+    /// OpenAI's Codex
+    Codex,
 }
 
 #[derive(Debug, clap::Args)]

@@ -118,6 +118,25 @@ pub fn no_service(config: &Config) -> String {
     format!("No service is listening on {}", address(config))
 }
 
+/// The base URL of a service that listens for HTTP on `listening`, and is reached as this client reaches its gRPC.
+pub fn http_url(config: &Config, listening: SocketAddr) -> String {
+    let is_secure =
+        named_address().map_or(config.server.tls_cert.is_some(), |it| it.trim().starts_with("https://"));
+    let scheme = if is_secure { "https" } else { "http" };
+    // A name is kept, since a certificate is made out to one.
+    match named_address().map(|_| address(config)).as_deref().and_then(|named| named.rsplit_once(':')) {
+        Some((host, _)) => format!("{scheme}://{host}:{}", listening.port()),
+        None => format!("{scheme}://{}", local(listening)),
+    }
+}
+
+/// DROVER_API_KEY, or else the first of `own`. The config's own keys go only to the config's own address.
+pub fn api_key(own: [Result<Vec<String>>; 2]) -> Option<String> {
+    let from_config = || own.into_iter().flatten().flatten().next().filter(|_| named_address().is_none());
+    let key = std::env::var("DROVER_API_KEY").ok().filter(|key| !key.trim().is_empty()).or_else(from_config);
+    key.map(|key| key.trim().to_owned())
+}
+
 fn named_address() -> Option<String> {
     std::env::var("DROVER_ADDR").ok().filter(|address| !address.trim().is_empty())
 }
@@ -164,15 +183,9 @@ pub fn local(mut address: SocketAddr) -> SocketAddr {
 }
 
 impl Bearer {
-    /// The config's own keys go only to the config's own address.
     fn find(config: &Config) -> Result<Self> {
-        let from_config = || {
-            let keys = [config.server.admin_keys(), config.server.api_keys()];
-            keys.into_iter().flatten().flatten().next().filter(|_| named_address().is_none())
-        };
-        let key =
-            std::env::var("DROVER_API_KEY").ok().filter(|key| !key.trim().is_empty()).or_else(from_config);
-        let value = key.map(|key| format!("Bearer {}", key.trim()).parse::<AsciiMetadataValue>()).transpose();
+        let key = api_key([config.server.admin_keys(), config.server.api_keys()]);
+        let value = key.map(|key| format!("Bearer {key}").parse::<AsciiMetadataValue>()).transpose();
         let mut value =
             value.map_err(|_| anyhow!("DROVER_API_KEY cannot be sent in a header\nhint: a key is ASCII"))?;
         value.iter_mut().for_each(|value| value.set_sensitive(true));

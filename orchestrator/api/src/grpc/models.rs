@@ -27,6 +27,7 @@ impl Models for ModelsService {
             models: fleet.models(&workers).await.map_err(status)?.into_iter().map(model).collect(),
             workers: workers.into_iter().map(worker).collect(),
             default_model: fleet.default_model().unwrap_or_default().to_owned(),
+            http_address: self.0.0.http_address.get().map(ToString::to_string).unwrap_or_default(),
         }))
     }
 

@@ -49,7 +49,9 @@ const ROUTES_HINT: &str = "POST to /v1/chat/completions, /v1/completions, /v1/re
 
 /// Serves HTTP until the service has [stopped](Service::stop).
 pub async fn serve_http(service: Service, listener: TcpListener) -> Result<(), Error> {
-    service.policy().check_exposure(listener.local_addr().map_err(failed)?)?;
+    let address = listener.local_addr().map_err(failed)?;
+    service.policy().check_exposure(address)?;
+    let _ = service.0.http_address.set(address);
     server::serve(&service, listener, router(service.clone())).await;
     Ok(())
 }

@@ -3,8 +3,9 @@
 mod models;
 mod stored;
 
+use std::net::SocketAddr;
 use std::path::PathBuf;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use axum::middleware::Next;
 use axum::response::Response;
@@ -45,6 +46,7 @@ pub(crate) struct Shared {
     pub metrics: Arc<Metrics>,
     pub lifecycle: Arc<Lifecycle>,
     pub runs: Runs,
+    pub http_address: OnceLock<SocketAddr>,
     admission: Admission,
 }
 
@@ -54,7 +56,14 @@ impl Service {
         let runs = Runs::new(journal, setup.storage.clone());
         let (metrics, lifecycle) = (Arc::<Metrics>::default(), Arc::<Lifecycle>::default());
         let admission = Admission::new(lifecycle.clone(), metrics.clone());
-        Self(Arc::new(Shared { setup: RwLock::new(setup), metrics, lifecycle, runs, admission }))
+        Self(Arc::new(Shared {
+            setup: RwLock::new(setup),
+            metrics,
+            lifecycle,
+            runs,
+            http_address: OnceLock::new(),
+            admission,
+        }))
     }
 
     /// Requests that have been admitted keep the setup that they began with. A stored run stops if its key is gone.

@@ -1,6 +1,7 @@
 //! One file for each kind of command.
 
 mod doctor;
+mod launch;
 mod list;
 mod load;
 mod pull;
@@ -36,6 +37,7 @@ pub async fn dispatch(command: Command, file: Option<&Path>) -> Result<()> {
         Command::Attach(args) => run::attach(&config()?, &args).await,
         Command::Cancel { id } => runs::cancel(&config()?, id).await,
         Command::Serve(args) => serve::serve(args, config()?, file).await,
+        Command::Launch(args) => launch::launch(&config()?, &args).await,
         Command::Pull(args) => {
             with_client(without_servers()?, async |c| pull::pull(c, &args.model).await).await
         }

@@ -27,6 +27,7 @@ use crate::signals::Signals;
 use crate::terminal;
 pub use background::attach;
 use chat::Chat;
+pub use choose::ready_model;
 use save::Saver;
 use viewer::Viewer;
 
@@ -54,7 +55,7 @@ pub async fn run(mut args: Run, mut config: Config) -> Result<()> {
         }
         let mut input = Input::new();
         let model = signals
-            .guard(choose::ready_model(
+            .guard(ready_model(
                 &client,
                 args.model.as_deref(),
                 request.enable_tools(),
