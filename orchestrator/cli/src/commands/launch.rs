@@ -5,6 +5,7 @@ use std::os::unix::process::CommandExt;
 use std::process::Command;
 
 use anyhow::{Context, Result, bail};
+use drover_proto::v1::ShowRequest;
 use serde_json::{Map, Value, json};
 
 use super::run::ready_model;
@@ -47,7 +48,10 @@ pub async fn launch(config: &Config, args: &Launch) -> Result<()> {
         .parse()
         .ok()
         .context("the service does not tell its HTTP address\nhint: upgrade it")?;
-    let context = listed.models.iter().find(|it| it.name == model).map(|it| it.context).filter(|it| *it > 0);
+    // Not from the list: a key that may not load models sees there what was trained, and not what fits.
+    let shown = client.models().show(ShowRequest { model: model.clone() }).await.ok();
+    let context =
+        shown.and_then(|shown| shown.into_inner().placement).map(|it| it.context).filter(|it| *it > 0);
     if let Some(context) = context.filter(|context| *context < AMPLE_CONTEXT) {
         terminal::warning(format!(
             "{model} has a context of {context} tokens, and an agent needs {AMPLE_CONTEXT} or more"
