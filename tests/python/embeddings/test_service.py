@@ -13,6 +13,7 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 from pathlib import Path
 
 import grpc
+import ollama
 import pytest
 
 from harness import PATIENCE, quoted, until
@@ -142,3 +143,17 @@ def test_a_long_call_holds_its_worker_lets_others_by_and_ends_when_its_client_le
     until(rests, "the worker rests")
     # The whole call is half a million tokens, which take minutes.
     assert cpu_seconds(pid) < start + 20
+
+
+def test_ollamas_routes_give_the_same_vectors(service, client, model):
+    own, texts = ollama.Client(service.http), ["A cat.", "long " * 999]
+    expected = client.embeddings.create(model=model, input=texts[0]).data[0].embedding
+    reply = own.embed(f"{model}:latest", texts)
+    assert reply.embeddings[0] == pytest.approx(expected, abs=1e-3) and reply.prompt_eval_count > 256
+    assert own.embeddings(model, texts[0]).embedding == pytest.approx(expected, abs=1e-3)
+    assert (
+        len(own.embed(model, texts[0], dimensions=8).embeddings[0]) == 8 and own.embed(model).embeddings == []
+    )
+    assert own.show(model).capabilities == ["embedding"]
+    with pytest.raises(ollama.ResponseError, match="too long"):
+        own.embed(model, texts, truncate=False)
