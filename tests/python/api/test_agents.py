@@ -1,13 +1,14 @@
 """Claude Code and Codex each finish a tool round, with the settings that docs/clients.md gives."""
 
 import base64
+import json
 import os
 import re
 import subprocess
 
 import pytest
 
-from harness import ROOT
+from harness import BIN, ROOT
 
 from .dialects import KEY
 from .scripts import NOTE
@@ -46,11 +47,11 @@ def run(service, tmp_path):
         "NO_PROXY": "127.0.0.1",
     }
 
-    def run(*command):
+    def run(*command, **more):
         done = subprocess.run(
             command,
             cwd=project,
-            env=environment,
+            env=environment | more,
             stdin=subprocess.DEVNULL,
             capture_output=True,
             text=True,
@@ -94,3 +95,41 @@ def test_codex_runs_a_command(run, prompts):
 def test_codex_under_one_of_its_own_model_names_calls_a_custom_tool(run):
     command = ["codex", "exec", "--skip-git-repo-check", "--model", "gpt-6.3-astra"]
     assert run(*command, "[code mode] What is in note.txt?") == f"The note says {NOTE}."
+
+
+@pytest.fixture
+def launch(run, service, tmp_path):
+    """`drover launch`, for someone whose agents are set up for another service."""
+    elsewhere = f"{service.http}/elsewhere"
+    files = {
+        ".codex/config.toml": f'model = "other"\nopenai_base_url = "{elsewhere}"\nfeatures.plugins = false\n',
+        ".claude/settings.json": json.dumps(
+            {"env": {"ANTHROPIC_BASE_URL": elsewhere, "ANTHROPIC_MODEL": "other"}}
+        ),
+    }
+    for name, text in files.items():
+        (tmp_path / "home" / name).parent.mkdir(exist_ok=True)
+        (tmp_path / "home" / name).write_text(text)
+    own = {"DROVER_ADDR": service.grpc, "ANTHROPIC_BASE_URL": elsewhere, "ANTHROPIC_AUTH_TOKEN": "other"}
+    yield lambda agent, *args: run(BIN / "drover", "launch", agent, "-m", "coder", "--", *args, **own)
+    assert {name: (tmp_path / "home" / name).read_text() for name in files} == files
+
+
+def test_launch_starts_claude_code(launch):
+    done = json.loads(launch("claude", "-p", "[claude] What does note.txt say?", "--output-format", "json"))
+    assert (
+        done["result"] == f"The note says {NOTE}." and done["modelUsage"]["coder"]["contextWindow"] == 262144
+    )
+
+
+def test_launch_starts_codex(launch):
+    assert (
+        launch("codex", "exec", "--skip-git-repo-check", "[codex] What does note.txt say?")
+        == f"The note says {NOTE}."
+    )
+
+
+def test_launch_says_what_is_missing(service):
+    assert "drover serve" in service.home.drover("launch", "claude").stderr
+    done = service.drover("launch", "codex", "-m", "coder", env={"PATH": "/nowhere", "DROVER_API_KEY": KEY})
+    assert done.returncode == 1 and "npm install -g @openai/codex" in done.stderr
