@@ -23,17 +23,23 @@ export function Ending({ answer: { error, finish } }: { answer: Answer }) {
   );
 }
 
-export function Speed({ finish: { usage, timings } }: { finish: Finish }) {
-  if (!usage) return null;
-  const cached = usage.prompt_tokens_details?.cached_tokens ?? 0;
-  const details = [`Prompt: ${plural(usage.prompt_tokens, "token")}, ${count(cached)} cached`];
+/** Where the time went, a fact a line. */
+export function breakdown({ usage, timings }: Finish): string[] {
+  const cached = usage?.prompt_tokens_details?.cached_tokens ?? 0;
+  const lines = usage ? [`Prompt: ${plural(usage.prompt_tokens, "token")}, ${count(cached)} cached`] : [];
   if (timings) {
     const { queue_ms, load_ms, prompt_ms, generation_ms } = timings;
-    details.push(`Queue: ${duration(queue_ms)}`, `Load: ${duration(load_ms)}`);
-    details.push(`Prefill: ${duration(prompt_ms)}`, `Generation: ${duration(generation_ms)}`);
+    lines.push(`Queue: ${duration(queue_ms)}`, `Load: ${duration(load_ms)}`);
+    lines.push(`Prefill: ${duration(prompt_ms)}`, `Generation: ${duration(generation_ms)}`);
   }
+  return lines;
+}
+
+export function Speed({ finish }: { finish: Finish }) {
+  const { usage, timings } = finish;
+  if (!usage) return null;
   return (
-    <span title={details.join("\n")}>
+    <span title={breakdown(finish).join("\n")}>
       {plural(usage.completion_tokens, "token")}
       {!!timings?.generation_ms &&
         ` · ${rate((usage.completion_tokens * 1000) / timings.generation_ms)} tokens/s`}

@@ -13,7 +13,7 @@ export const connection = signal<"connecting" | "online" | "offline" | "needs ke
 export const refusal = signal("");
 export const fleet = signal<Fleet | undefined>(undefined);
 export const cards = signal<ModelCard[] | undefined>(undefined);
-export const tools = signal<Tools>({ data: [], warnings: [] });
+export const tools = signal<Tools | undefined>(undefined);
 
 export const isOnline = computed(() => connection.value === "online");
 export const storesRuns = computed(() => fleet.value?.stores_runs ?? true);

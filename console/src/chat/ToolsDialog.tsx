@@ -16,7 +16,7 @@ const NUDGES = { "": "The model's default", on: "On", off: "Off" };
 export function ToolsDialog({ chat, onClose }: { chat: Chat; onClose: () => void }) {
   const settings = chat.settings.value;
   const { model } = available(settings);
-  const { data, warnings } = tools.value;
+  const { data, warnings } = tools.value ?? { data: [], warnings: [] };
 
   function toggle(name: string, isOn: boolean) {
     const others = settings.tools.filter((other) => other !== name);
@@ -26,7 +26,11 @@ export function ToolsDialog({ chat, onClose }: { chat: Chat; onClose: () => void
   return (
     <Dialog title="Tools" onClose={onClose}>
       <p class="muted">
-        {data.length ? "They run on the service's machine." : "The service offers no tools."}
+        {data.length
+          ? "They run on the service's machine."
+          : tools.value
+            ? "The service offers no tools."
+            : "Waiting for the service's list…"}
       </p>
       {!supports(model, "tools") && (
         <p class="warning">{model} cannot call tools, so it gets none of these.</p>

@@ -20,6 +20,6 @@ export function available(settings: Settings): Settings {
   if (!models) return settings;
   const model =
     [settings.model, defaultModel.value].find((it) => it && models.includes(it)) ?? models[0] ?? "";
-  const names = supports(model, "tools") ? tools.value.data.map(({ name }) => name) : [];
+  const names = supports(model, "tools") ? (tools.value?.data.map(({ name }) => name) ?? settings.tools) : [];
   return { ...settings, model, tools: settings.tools.filter((name) => names.includes(name)) };
 }

@@ -1,5 +1,6 @@
-import { Download, X } from "lucide-preact";
-import { useState } from "preact/hooks";
+import { Download, RefreshCw, X } from "lucide-preact";
+import { useLayoutEffect, useRef, useState } from "preact/hooks";
+import { fleet } from "../api/service";
 import { Button } from "../ui/Button";
 import { bytes, duration } from "../ui/format";
 import { Problem } from "../ui/Problem";
@@ -7,6 +8,12 @@ import { type Pull, pull, pulls } from "./pulls";
 
 export function PullForm() {
   const [name, setName] = useState("");
+  const input = useRef<HTMLInputElement>(null);
+
+  // With no models, pulling one is all there is to do, and on a phone the field is below the fold.
+  useLayoutEffect(() => {
+    if (!fleet.peek()?.models.length) input.current?.focus();
+  }, []);
 
   function submit(event: Event) {
     event.preventDefault();
@@ -18,6 +25,7 @@ export function PullForm() {
     <>
       <form class="pull-form" onSubmit={submit}>
         <input
+          ref={input}
           aria-label="Model to pull"
           placeholder="owner/repo on Hugging Face, such as unsloth/Qwen3.5-4B-GGUF"
           autocapitalize="none"
@@ -45,7 +53,7 @@ function Progress({
   if (error) {
     return (
       <Problem message={`Could not pull \`${model}\`: ${error}`}>
-        <Button onClick={() => void pull(model)}>Retry</Button>
+        <Button icon={RefreshCw} label="Retry" onClick={() => void pull(model)} />
         <Button icon={X} label="Dismiss" onClick={cancel} />
       </Problem>
     );

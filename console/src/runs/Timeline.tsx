@@ -1,6 +1,6 @@
 import type { ComponentChildren } from "preact";
 import { type Answer, hasEnded, type Part } from "../answer/answer";
-import { Ending, Speed } from "../answer/Ending";
+import { breakdown, Ending, Speed } from "../answer/Ending";
 import { PartView, visibleParts } from "../answer/PartView";
 import type { Run } from "../api/types";
 import { duration } from "../ui/format";
@@ -39,8 +39,10 @@ export function Timeline({ run, answer }: { run: Run; answer: Answer }) {
         <Step name="End" kind="edge" from={end} to={end} whole={whole}>
           <Ending answer={answer} />
           {finish && (
-            <p class="notice">
+            <p class="muted">
               <Speed finish={finish} />
+              <br />
+              {breakdown(finish).join(" · ")}
             </p>
           )}
         </Step>
