@@ -9,7 +9,8 @@ use std::fs::File;
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
-use drover_chat::Options;
+use drover_chat::{Error, ErrorKind, Options};
+use drover_shared::{ModelFiles, gguf};
 use serde::Deserialize;
 use walkdir::WalkDir;
 
@@ -142,6 +143,16 @@ impl Parameters {
             ..Options::default()
         }
     }
+}
+
+/// Why llama.cpp would refuse a model from the store, where its header shows that. Reads the disk.
+pub(crate) fn problem(files: &ModelFiles) -> Option<Error> {
+    let cause = match files.architecture.as_str() {
+        "gptoss" | "glm4moelite" => "has Ollama's own name for its architecture",
+        _ if gguf::has_tensor(&files.path, |name| name.starts_with("v.")) => "holds its vision weights too",
+        _ => return None,
+    };
+    Some(Error::new(ErrorKind::LoadFailed, format!("its file {cause}, which llama.cpp refuses")).hint(HINT))
 }
 
 /// `path` is `HOST/NAMESPACE/MODEL/TAG`.

@@ -99,9 +99,9 @@ pub fn chat_templates(path: &Path) -> HashMap<String, String> {
 }
 
 /// False too if the file cannot be read.
-pub fn has_tensor(path: &Path, name: &str) -> bool {
+pub fn has_tensor(path: &Path, is_named: impl Fn(&str) -> bool) -> bool {
     let headers = shards(path).into_iter().filter_map(|shard| read_header(&shard).ok());
-    headers.flat_map(|header| header.tensors).any(|tensor| tensor.name == name)
+    headers.flat_map(|header| header.tensors).any(|tensor| is_named(&tensor.name))
 }
 
 /// The paths of all of a model's shards, or else the one path.

@@ -86,3 +86,14 @@ def test_keep_alive_loads_keeps_and_unloads(home):
     for model in "kept", "m":
         client.generate(model, "Hi", keep_alive=0)
     until(lambda: list(stays()) == ["kept:latest"], "only the config's choice stays")
+
+
+def test_a_file_with_its_vision_weights_inside_is_marked(home):
+    store(
+        home,
+        "registry.ollama.ai/library/seeing/latest",
+        model=WEIGHTS.replace(b"output_norm.", b"v.post_norm."),
+    )
+    listed = home.drover("ls")
+    assert "unusable" in listed.stdout and "holds its vision weights too" in listed.stderr
+    assert ollama.Client(home.serve().http).list().models == []

@@ -18,7 +18,7 @@ pub fn frame(model: &Model, path: &Path, warnings: &mut Vec<String>) -> Result<P
             "this is a classifier with {labels} labels; use a reranker, which gives one score"
         )));
     }
-    if !drover_shared::gguf::has_tensor(path, "cls.weight") {
+    if !drover_shared::gguf::has_tensor(path, |name| name == "cls.weight") {
         warnings.push(
             "the file lacks the model's pooler, which llama.cpp's converter drops, so its scores are rough; \
              the safetensors files give the real ones"

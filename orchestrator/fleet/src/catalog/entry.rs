@@ -14,6 +14,7 @@ use super::long_inputs::LongInputs;
 use super::{Shelf, capabilities, not_downloaded};
 use crate::config::{ModelConfig, Source};
 use crate::memo::Memo;
+use crate::ollama;
 use crate::schedule::{Claim, Need};
 use crate::spec::{ModelId, Spec, file_error};
 
@@ -172,6 +173,8 @@ impl Entry {
         let files = inspected.as_ref().and_then(|result| result.as_ref().ok());
         let error = inspected.as_ref().and_then(|result| result.as_ref().err());
         let error = error.filter(|error| self.config.worker.is_none() || error.is_missing());
+        let unusable = || files.filter(|_| self.config.is_ollamas).and_then(ollama::problem);
+        let error = error.map(file_error).or_else(unusable);
         let template = files.and_then(|files| capabilities::template(files, &self.config));
         let can =
             |files| capabilities::of(files, &self.config, template.as_ref().map(|(template, _)| template));
@@ -186,7 +189,7 @@ impl Entry {
             state: "unloaded",
             aliases: self.config.aliases.clone(),
             capabilities: files.map(can).unwrap_or_default(),
-            problem: error.map(|error| file_error(error).to_string()),
+            problem: error.map(|error| error.to_string()),
             config: Arc::clone(&self.config),
             files: files.cloned().map(Arc::new),
             modified: path.and_then(|path| path.metadata().ok()?.modified().ok()),

@@ -55,7 +55,7 @@ pub fn to_download(Memory { fast, total }: Memory) -> Suggestion {
 pub fn on_disk(models: &[Model], memory: Memory) -> Option<&Model> {
     let can = |model: &Model, what: &str| model.capabilities.iter().any(|it| it == what);
     let fits = |model: &Model| model.state != "unloaded" || model.size_bytes < memory.total / 10 * 9;
-    let usable = models.iter().filter(|model| can(model, "chat") && fits(model));
+    let usable = models.iter().filter(|model| model.downloaded && can(model, "chat") && fits(model));
     usable.max_by_key(|model| (can(model, "tools"), model.size_bytes))
 }
 
@@ -82,6 +82,7 @@ mod tests {
     fn a_model_on_disk_must_chat_and_fit() {
         let model = |gigabytes: u64, capabilities: &[&str]| Model {
             size_bytes: gigabytes * GB,
+            downloaded: true,
             state: "unloaded".into(),
             capabilities: capabilities.iter().map(|&it| it.into()).collect(),
             ..Model::default()
