@@ -68,12 +68,7 @@ impl Recorder {
             return self.live.log.send_modify(|log| log.is_parked = true);
         }
         let never_began = !self.run.background && self.next_number() == 0;
-        let (id, chain) = (self.run.id.clone(), self.run.chain.clone());
-        let sizes = self
-            .storage
-            .files(move |files| files.sizes(id.digits(), chain.digits()))
-            .await
-            .unwrap_or_default();
+        let sizes = self.storage.keep_files(&self.run, self.live.bytes.load(Ordering::Relaxed)).await;
         let mut last = Numbered { number: self.next_number(), at_ms: now_ms(), item: last };
         let mut stored = if never_began {
             self.storage.delete(vec![self.run.clone()]).await
@@ -96,7 +91,7 @@ impl Recorder {
         if let Run { background: true, session_id: Some(session), caller, id, .. } = self.run {
             self.storage.files(move |files| files.release_session(&caller, &session, id.digits())).await;
         }
-        let _ = self.storage.make_room(sizes.0 + sizes.1).await;
+        let _ = self.storage.count_stored(sizes.0 + sizes.1).await;
     }
 
     /// Gives the finish, or the error that ends the run.

@@ -97,6 +97,9 @@ impl Runs {
 
     /// The newest first, from the one before `after`.
     pub async fn list(&self, caller: &Caller, after: Option<RunId>, most: u32) -> Result<Vec<Run>, Error> {
+        if let Some(after) = &after {
+            self.get(caller, after).await?;
+        }
         let (owner, expiry, live) = (caller.clone(), self.storage.expiry(), self.storage.live.lock().clone());
         let runs = self.read(move |db| tables::list(db, &owner, after.as_ref(), most, expiry)).await?;
         Ok(runs.into_iter().map(|run| live.get(&run.id).map_or(run, |live| live.run())).collect())

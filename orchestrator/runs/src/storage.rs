@@ -75,6 +75,36 @@ impl Storage {
         self.shrink(bytes).await
     }
 
+    /// For `bytes` that the journal has on its books already.
+    pub async fn count_stored(&self, bytes: u64) -> Result<(), Error> {
+        let limit = self.settings.lock().max_storage;
+        if self.used.fetch_add(bytes, Ordering::Relaxed) + bytes <= limit {
+            Ok(())
+        } else {
+            self.shrink(0).await
+        }
+    }
+
+    /// Gives the sizes of an ended run's copies and of its work folder. What could never fit beside its `own` bytes
+    /// goes now, the folder first, so that it costs neither the answer nor other runs their place.
+    pub async fn keep_files(&self, run: &Run, own: u64) -> (u64, u64) {
+        let (id, chain) = (run.id.clone(), run.chain.clone());
+        let room = after_shrinking(self.settings.lock().max_storage).saturating_sub(own);
+        let keep = move |files: &Files| {
+            let (copies, folder) = files.sizes(id.digits(), chain.digits());
+            if copies + folder <= room {
+                return (copies, folder);
+            }
+            tracing::warn!(run = %id, "a run's files exceed `max_run_storage`, so not all of them are kept");
+            files.remove_chain(chain.digits());
+            if copies > room {
+                files.remove_run(id.digits());
+            }
+            files.sizes(id.digits(), chain.digits())
+        };
+        self.files(keep).await.unwrap_or_default()
+    }
+
     pub async fn sweep(&self) -> Result<(), Error> {
         loop {
             let expiry = self.expiry();
@@ -118,7 +148,6 @@ impl Storage {
         Ok(())
     }
 
-    /// Past the limit, it frees a tenth more, so that the next run need not do this again.
     async fn shrink(&self, coming: u64) -> Result<(), Error> {
         let (_sweeping, limit) = (self.sweeping.lock().await, self.settings.lock().max_storage);
         let mut target = limit;
@@ -128,7 +157,7 @@ impl Storage {
             if used <= target {
                 return Ok(());
             }
-            target = limit - limit / 10;
+            target = after_shrinking(limit);
             let (mut runs, mut freed) = (Vec::new(), 0);
             for (run, bytes) in self.journal.call(|db| tables::oldest(db, BATCH)).await? {
                 runs.extend((used - target > freed).then_some(run));
@@ -144,4 +173,9 @@ impl Storage {
     fn live_bytes(&self) -> u64 {
         self.live.lock().values().map(|live| live.bytes.load(Ordering::Relaxed)).sum()
     }
+}
+
+/// A tenth below the limit, so that the next run need not shrink the store again.
+fn after_shrinking(limit: u64) -> u64 {
+    limit - limit / 10
 }

@@ -1,6 +1,7 @@
 """`/v1/runs`, the commands over gRPC's `Runs`, and what is stored for whom."""
 
 import json
+import signal
 import sqlite3
 import subprocess
 
@@ -101,8 +102,22 @@ def test_the_oldest_runs_make_room(home):
     assert too_large.status == 503 and "max_run_storage" in too_large.text
     kept = [it["id"] for it in get(service, "/v1/runs")["data"]]
     assert 2 <= len(kept) <= 3 and kept == runs[::-1][: len(kept)]
+    assert send(service, f"/v1/runs?after={runs[0]}").status == 404
     page = get(service, f"/v1/runs?limit=1&after={kept[0]}")
     assert (page["first_id"], page["has_more"]) == (kept[1], len(kept) == 3)
+
+
+@pytest.mark.parametrize(("megabytes", "file_status"), [(4, 200), (6, 200), (12, 404)])
+def test_large_files_cost_no_other_run_its_place_needlessly(home, megabytes, file_status):
+    home.config("server.max_run_storage = '10MiB'").scripted("small", says("Hello"))
+    service = home.scripted("m", calls("terminal", command=f"head -c {megabytes}M /dev/zero > large")).serve()
+    runs = [start(service, "small"), start(service, enabled_tools=["terminal"])]
+    [file] = first(service, runs[1], "tool_end")["files"]
+    assert [ended(service, run)["status"] for run in runs] == ["completed"] * 2
+    service = service.restart(signal.SIGTERM)
+    ended(service, start(service, "small"))
+    assert [it["id"] for it in get(service, "/v1/runs")["data"]][1:] == runs[::-1]
+    assert send(service, f"/v1/files/{file['id']}").status == file_status
 
 
 def test_the_commands_start_list_follow_and_cancel(home):
