@@ -15,6 +15,7 @@ SCRIPT = {
         {"last_turn_contains": "[write]", "reply": call("terminal", command="echo kept > note")},
         {"last_turn_contains": "[read]", "reply": call("terminal", command="cat note")},
         {"last_turn_contains": "the weather?", "reply": call("weather", city="Oslo")},
+        {"last_turn_contains": "[sleep]", "reply": call("terminal", command="sleep 600")},
         {"contains": ["I am Blue", "Who am I"], "reply": "You are Blue."},
         {"reply": "<think>Hm.</think>Hello."},
     ],
@@ -84,6 +85,13 @@ def test_a_background_response_is_polled_and_cancelled(responses):
     assert responses.create(model="m", input="Hi", previous_response_id=made.id).status == "completed"
     with pytest.raises(openai.BadRequestError, match="only a background"):
         responses.cancel(responses.create(model="m", input="Hi").id)
+
+
+def test_a_call_that_was_cancelled_is_in_the_next_turn(responses, service):
+    made = responses.create(model="m", input="[sleep]", background=True, **TERMINAL)
+    until(lambda: responses.retrieve(made.id).output, "the tool runs")
+    responses.create(model="m", input="Stop", previous_response_id=responses.cancel(made.id).id)
+    assert all(it in service.home.records("prompts")[-1]["prompt"] for it in ("sleep 600", "cut short"))
 
 
 def test_a_foreground_response_dies_with_its_connection(responses):

@@ -13,6 +13,8 @@ use crate::admission::{COPIES, Permit};
 use crate::http::json::{Object, quote};
 
 const KEY: &str = "previous_response_id";
+const CUT_SHORT: &str =
+    "Error: this call was cut short, because its response ended. It may have had some effect.";
 /// Of a conversation's items as JSON, images included.
 const MAX_BYTES: usize = 64 << 20;
 /// Responses that one request's references may lead to.
@@ -50,9 +52,12 @@ pub(super) async fn previous(
     if let Value::Array(appended) = response["_messages"].take() {
         items.extend(appended);
     } else if let Value::Array(output) = response["output"].take() {
-        items.extend(
-            output.into_iter().filter(|item| item["type"] != "mcp_call" || item["output"].is_string()),
-        );
+        items.extend(output.into_iter().map(|mut item| {
+            if item["type"] == "mcp_call" && item["output"].is_null() {
+                item["output"] = CUT_SHORT.into();
+            }
+            item
+        }));
     }
     let is_set = |body: &Map<String, Value>, key: &str| body.get(key).is_some_and(|value| !value.is_null());
     let inherited: &[&str] =
