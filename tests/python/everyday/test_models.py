@@ -96,6 +96,15 @@ def test_rm_keeps_a_users_own_files_and_those_of_another_model(home):
     assert listed(home.drover) == ["by-path", "own", "owner/repo:Q8_0"]
 
 
+def test_rm_keeps_what_only_another_program_reads(home):
+    repo = download(home, "m-Q4_0.gguf", "model.onnx")
+    assert [home.drover("rm", "--yes", "owner/repo").returncode for _ in range(2)] == [0, 1]
+    unread = home.write(repo / "snapshots/abc/m-Q8_0.gguf", "for a worker of the user's own")
+    home.config(f"[models.own]\nsource = {quoted(unread)}\nworker = 'mine'")
+    assert home.drover("rm", "--yes", "owner/repo:Q8_0").returncode == 1
+    assert unread.exists() and (repo / "snapshots/abc/model.onnx").exists()
+
+
 def test_only_an_admin_key_changes_models(home):
     download(home, "m-Q4_0.gguf")
     service = (

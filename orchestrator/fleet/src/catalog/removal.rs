@@ -60,6 +60,7 @@ impl Catalog {
             }
         }
         let (weights, mut used) = (found.and_then(|(_, path)| path.canonicalize().ok()), HashSet::new());
+        let is_twin = entry.as_ref().is_none_or(|entry| entry.name == name.to_string());
         for other in self.entries().iter().filter(|it| entry.as_ref().is_none_or(|own| own.name != it.name)) {
             let files = files_of(other);
             if weights.as_ref().is_some_and(|weights| files.contains(weights)) {
@@ -67,7 +68,11 @@ impl Catalog {
                     "model",
                     format!("model '{}' uses the files of {name}", other.name),
                 )
-                .hint("remove it by that name, or first take it out of the config"));
+                .hint(if is_twin && matches!(other.config.source, Source::Hub(_)) {
+                    "remove it by that name"
+                } else {
+                    "take it out of the config first"
+                }));
             }
             used.extend(files);
         }
@@ -83,13 +88,17 @@ impl Catalog {
 
 /// The real paths of all that a model reads, folders included.
 fn files_of(entry: &Entry) -> HashSet<PathBuf> {
-    let mut paths =
-        Vec::from_iter([&entry.config.adapter, &entry.config.chat_template].into_iter().flatten().cloned());
-    for files in
-        [entry.path().ok(), entry.draft_path().ok().flatten()].iter().flatten().flat_map(|it| inspect(it))
-    {
-        paths.extend(entry.config.projector_for(&files));
-        paths.extend(gguf::shards(&files.path));
+    let mut paths = Vec::from_iter(
+        [&entry.config.adapter, &entry.config.chat_template, &entry.config.projector]
+            .into_iter()
+            .flatten()
+            .cloned(),
+    );
+    for path in [entry.path().ok(), entry.draft_path().ok().flatten()].into_iter().flatten() {
+        // A worker of the user's own may read files that we cannot.
+        let files = inspect(&path).ok();
+        paths.extend(files.as_ref().and_then(|files| entry.config.projector_for(files)));
+        paths.extend(gguf::shards(&files.map_or(path, |files| files.path)));
     }
     let within = paths.iter().flat_map(|path| walkdir::WalkDir::new(path).max_depth(2)).flatten();
     within.filter_map(|entry| entry.path().canonicalize().ok()).collect()

@@ -22,7 +22,7 @@ pub struct Removal {
 
 impl Hub {
     /// `name` is a full name. The files in `used`, by their real paths, stay, as do those of the repository's other
-    /// models. With its last model go its unfinished downloads, unless one is running.
+    /// models. With its last file go its unfinished downloads, unless one is running.
     pub fn removal(&self, name: &HubName, used: &HashSet<PathBuf>) -> Removal {
         let repo = self.cache.repo(name);
         let snapshots = repo.folder.join("snapshots");
@@ -32,7 +32,9 @@ impl Hub {
             parts.collect::<PathBuf>().to_string_lossy().into_owned()
         };
         let paths: Vec<String> = links.iter().map(in_repo).collect();
-        let is_its_own = owner_of(name, &paths);
+        // A repository without a model of ours holds another program's files.
+        let (is_ours, owns) = (name.quant().is_some() || repo.find(None).is_some(), owner_of(name, &paths));
+        let is_its_own = |path: &str| is_ours && owns(path);
         let is_free = |file: &Path| !file.canonicalize().is_ok_and(|real| used.contains(&real));
         let (mut files, kept): (Vec<_>, Vec<_>) =
             links.into_iter().partition(|link| is_its_own(&in_repo(link)) && is_free(link));
