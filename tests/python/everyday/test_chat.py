@@ -18,6 +18,7 @@ def test_a_models_name_opens_a_chat_unless_there_is_a_default(home):
     for name in "m", "small", "m:latest":
         assert home.drover("run", name, input="One\nTwo\n").stdout == "Hello\nHello\n"
     assert home.drover("run", "m", "Three").stdout == "Hello\n" and "Three" in prompts(home)[-1]
+    assert "llama3.2 is no model" in home.drover("run", "llama3.2").stderr
     home.write("config.toml", "default_model = 'm'\n" + (home.path / "config.toml").read_text())
     assert "-m small" in home.drover("run", "small").stderr and "user\nsmall" in prompts(home)[-1]
 

@@ -25,6 +25,7 @@ const WAIT_FOR_START: Duration = Duration::from_secs(2);
 const RECONNECT_PAUSE: Duration = Duration::from_millis(500);
 
 pub async fn start(client: &Client, request: ChatRequest, as_json: bool) -> Result<()> {
+    let has_tools = request.enable_tools();
     let mut reply =
         client.inference().chat(ChatRequest { background: true, ..request }).await.map_err(Refusal)?;
     let id = reply.metadata().get("x-run-id").and_then(|id| id.to_str().ok()).map(str::to_owned);
@@ -36,6 +37,9 @@ pub async fn start(client: &Client, request: ChatRequest, as_json: bool) -> Resu
     }
     if as_json { json::background(&id) } else { writeln!(io::stdout(), "{id}") }?;
     terminal::notice(format!("It runs in the service. `drover attach {id}` follows it."));
+    if has_tools {
+        terminal::notice("A call that needs approval waits for that. There, --yes allows them all.");
+    }
     Ok(())
 }
 

@@ -51,13 +51,12 @@ impl<'a> Chat<'a> {
         }
         let mut just_interrupted = false;
         loop {
-            let result = match signals.guard(self.read()).await {
+            let read = signals.guard(self.read()).await;
+            just_interrupted &= read.is_err();
+            let result = match read {
                 Ok(None) => return Ok(()),
                 Ok(Some(Line::Prompt(text))) if text.trim().is_empty() => continue,
-                Ok(Some(Line::Prompt(text))) => {
-                    just_interrupted = false;
-                    self.answer(text, signals).await
-                }
+                Ok(Some(Line::Prompt(text))) => self.answer(text, signals).await,
                 Ok(Some(Line::Command(name, _))) if ["exit", "quit", "bye"].contains(&name.as_str()) => {
                     return Ok(());
                 }

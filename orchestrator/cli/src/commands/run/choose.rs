@@ -60,6 +60,14 @@ pub async fn is_meant_as_model(client: &Client, word: &str) -> Result<bool> {
             "Asking the default model. To chat with {word}, use `drover run -m {word}`."
         ));
     }
+    let looks_like_a_name = !word.contains(char::is_whitespace)
+        && word.contains(|c: char| c.is_ascii_digit() || ":/".contains(c));
+    if !is_model && looks_like_a_name && listed.default_model.is_empty() {
+        terminal::notice(format!(
+            "{word} is no model that `drover ls` shows, so it is taken as the prompt. \
+             `drover run -m owner/repo` downloads a model from Hugging Face."
+        ));
+    }
     Ok(is_model && listed.default_model.is_empty())
 }
 
