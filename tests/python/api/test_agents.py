@@ -111,6 +111,7 @@ def launch(run, service, tmp_path):
         (tmp_path / "home" / name).parent.mkdir(exist_ok=True)
         (tmp_path / "home" / name).write_text(text)
     own = {"DROVER_ADDR": service.grpc, "ANTHROPIC_BASE_URL": elsewhere, "ANTHROPIC_AUTH_TOKEN": "other"}
+    own["DROVER_API_KEY"] = "admin-key"
     yield lambda agent, *args: run(BIN / "drover", "launch", agent, "-m", "coder", "--", *args, **own)
     assert {name: (tmp_path / "home" / name).read_text() for name in files} == files
 

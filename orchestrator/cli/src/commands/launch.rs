@@ -50,8 +50,11 @@ pub async fn launch(config: &Config, args: &Launch) -> Result<()> {
         .context("the service does not tell its HTTP address\nhint: upgrade it")?;
     // Not from the list: a key that may not load models sees there what was trained, and not what fits.
     let shown = client.models().show(ShowRequest { model: model.clone() }).await.ok();
-    let context =
-        shown.and_then(|shown| shown.into_inner().placement).map(|it| it.context).filter(|it| *it > 0);
+    let context = shown.map(tonic::Response::into_inner).and_then(|shown| match shown.model? {
+        model if model.state == "unloaded" => Some(shown.placement?.context),
+        model => Some(model.context),
+    });
+    let context = context.filter(|tokens| *tokens > 0);
     if let Some(context) = context.filter(|context| *context < AMPLE_CONTEXT) {
         terminal::warning(format!(
             "{model} has a context of {context} tokens, and an agent needs {AMPLE_CONTEXT} or more"
