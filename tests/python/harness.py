@@ -69,7 +69,11 @@ class Home:
         self.env = {name: value for name, value in os.environ.items() if not name.startswith(dropped)}
         # Port zero is never a service, and the hub is off unless a test brings its own.
         self.env |= {"HOME": str(path), "DROVER_CONFIG": str(path / "config.toml")}
-        self.env |= {"DROVER_ADDR": "127.0.0.1:0", "HF_HUB_OFFLINE": "1", "OLLAMA_MODELS": str(path / "ollama")}
+        self.env |= {
+            "DROVER_ADDR": "127.0.0.1:0",
+            "HF_HUB_OFFLINE": "1",
+            "OLLAMA_MODELS": str(path / "ollama"),
+        }
 
     def __enter__(self):
         return self

@@ -156,7 +156,7 @@ def test_a_service_that_stops_ends_its_streams_with_an_error(home):
 
 
 def test_an_unknown_route_is_a_404(api):
-    assert refusal(api, {}, f"{api.path}/absent")[0] == 404
+    assert refusal(api, {}, f"{api.path}/absent/too")[0] == 404
 
 
 def test_a_wrong_key_is_refused_and_never_repeated(api):

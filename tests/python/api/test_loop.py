@@ -56,7 +56,7 @@ def test_a_tool_event_rides_in_an_empty_chunk(chat):
     assert (
         start == {"type": "tool_start", "tool_name": "python", "arguments": {"code": "print(6 * 7)"}} | call
     )
-    assert end == {"type": "tool_end", "result": "42\n", "is_error": False} | call
+    assert end == {"type": "tool_end", "result": "42\n", "is_error": False, "files": []} | call
 
 
 def test_enable_tools_turns_the_loop_on_and_off(api):

@@ -99,7 +99,7 @@ def test_tls_covers_both_listeners_and_a_reload_renews_it(home):
 
     assert url.startswith("https://") and health(first_pem) == 200
     with grpc.secure_channel(address, grpc.ssl_channel_credentials(first.read_bytes()), NO_PROXY) as channel:
-        assert channel.unary_unary("/drover.v1.Models/List")(b"") == b""
+        assert b"127.0.0.1" in channel.unary_unary("/drover.v1.Models/List")(b"")
     remote = {"DROVER_ADDR": f"https://{address}", "SSL_CERT_FILE": str(first)}
     assert home.drover("ps", env=remote).returncode == 0
     plain = service.drover("ps")

@@ -141,7 +141,7 @@ def test_a_hosted_call_is_one_start_and_one_end(rig, name, result, expected):
     end = {"result": expected, "is_error": expected.startswith("Error")}
     assert reply["_toolEvents"] == [
         {"type": "tool_start", "tool_call_id": "srvtoolu_1"} | start,
-        {"type": "tool_end", "tool_call_id": "srvtoolu_1"} | end,
+        {"type": "tool_end", "tool_call_id": "srvtoolu_1", "files": []} | end,
     ]
     assert (content(reply), reason(reply)) == ("Now.\n\nDone.", "stop")
 
