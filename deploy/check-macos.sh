@@ -9,8 +9,9 @@ TARGET=${CARGO_TARGET_DIR:-$PWD/target}
 triple=aarch64-apple-darwin
 
 llama=$(compgen -G "$TARGET/release/build/llama-cpp-sys-2-*/out/bindings.rs" | head -n 1) || true
-if [ -z "$llama" ] || [ ! -f "$TARGET/mlx/bindings.rs" ]; then
-    printf 'error: the bindings of llama.cpp or MLX are missing\nhint: run make build MLX=1 first\n' >&2
+sqlite=$(compgen -G "$TARGET/release/build/libsqlite3-sys-*/out/bindgen.rs" | head -n 1) || true
+if [ -z "$llama" ] || [ -z "$sqlite" ] || [ ! -f "$TARGET/mlx/bindings.rs" ]; then
+    printf 'error: the bindings of llama.cpp, SQLite or MLX are missing\nhint: run make build MLX=1 first\n' >&2
     exit 1
 fi
 rustup target list --installed | grep -qx $triple || rustup target add $triple
@@ -22,7 +23,7 @@ cat >"$TARGET/macos/cargo.toml" <<END
 llama.rustc-env.OUT_DIR = "$(dirname "$llama")"
 mlx.rustc-env.OUT_DIR = "$TARGET/mlx"
 $ring = {}
-sqlite3 = {}
+sqlite3.rustc-env.OUT_DIR = "$(dirname "$sqlite")"
 END
 # An empty RUSTFLAGS, since this machine's processor is not the target's.
 DROVER_CHECK_ONLY=1 RUSTFLAGS='' cargo check --config "$TARGET/macos/cargo.toml" --target $triple --target-dir "$TARGET/macos" \
