@@ -1,4 +1,3 @@
-import { Button } from "../ui/Button";
 import { Choice } from "../ui/Choice";
 import { Dialog } from "../ui/Dialog";
 import type { Chat } from "./chat";
@@ -44,11 +43,6 @@ export function SettingsDialog({ chat, onClose }: { chat: Chat; onClose: () => v
           onChange={(it) => chat.configure({ effort: it })}
         />
       </div>
-      <footer>
-        <Button type="submit" kind="primary">
-          Done
-        </Button>
-      </footer>
     </Dialog>
   );
 }

@@ -1,5 +1,4 @@
 import { tools } from "../api/service";
-import { Button } from "../ui/Button";
 import { Choice } from "../ui/Choice";
 import { Dialog } from "../ui/Dialog";
 import { Quoted } from "../ui/Problem";
@@ -89,11 +88,6 @@ export function ToolsDialog({ chat, onClose }: { chat: Chat; onClose: () => void
           Read only
         </label>
       )}
-      <footer>
-        <Button type="submit" kind="primary">
-          Done
-        </Button>
-      </footer>
     </Dialog>
   );
 }

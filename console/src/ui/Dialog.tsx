@@ -8,11 +8,13 @@ interface Props {
   onClose: () => void;
   /** By default, submitting closes it. */
   onSubmit?: () => void;
+  /** By default, "Done". */
+  buttons?: ComponentChildren;
   children: ComponentChildren;
 }
 
 /** A modal form, open for as long as it is rendered. */
-export function Dialog({ title, onClose, onSubmit = onClose, children }: Props) {
+export function Dialog({ title, onClose, onSubmit = onClose, buttons, children }: Props) {
   const dialog = useRef<HTMLDialogElement>(null);
   const heading = useId();
   useLayoutEffect(() => {
@@ -32,6 +34,13 @@ export function Dialog({ title, onClose, onSubmit = onClose, children }: Props) 
       <form onSubmit={submit}>
         <h2 id={heading}>{title}</h2>
         {children}
+        <footer>
+          {buttons ?? (
+            <Button type="submit" kind="primary">
+              Done
+            </Button>
+          )}
+        </footer>
       </form>
     </dialog>
   );
@@ -57,15 +66,17 @@ export function Confirmation() {
     asked.value = undefined;
     question.resolve(isConfirmed);
   };
+  const buttons = (
+    <>
+      <Button onClick={answer(false)}>Keep it</Button>
+      <Button type="submit" kind="danger">
+        {question.action}
+      </Button>
+    </>
+  );
   return (
-    <Dialog title={question.title} onClose={answer(false)} onSubmit={answer(true)}>
+    <Dialog title={question.title} onClose={answer(false)} onSubmit={answer(true)} buttons={buttons}>
       <p class="muted">{question.detail}</p>
-      <footer>
-        <Button onClick={answer(false)}>Keep it</Button>
-        <Button type="submit" kind="danger">
-          {question.action}
-        </Button>
-      </footer>
     </Dialog>
   );
 }
