@@ -24,8 +24,14 @@ pub(super) async fn create(
     let (request, as_base64) = read(&body.root())?;
     drop(body);
     let embeddings = service.embed(&permit, request).await?;
-    // Millions of numbers would hold up other streams.
-    let written = tokio::task::spawn_blocking(move || write(&embeddings, as_base64)).await.map_err(failed)?;
+    respond(move || write(&embeddings, as_base64)).await
+}
+
+/// Writes on a blocking thread, since millions of numbers would hold up other streams.
+pub(super) async fn respond(
+    write: impl FnOnce() -> serde_json::Result<Vec<u8>> + Send + 'static,
+) -> Result<Response, Failure> {
+    let written = tokio::task::spawn_blocking(write).await.map_err(failed)?;
     Ok(([(header::CONTENT_TYPE, "application/json")], written.map_err(failed)?).into_response())
 }
 

@@ -4,16 +4,16 @@ use std::time::Instant;
 
 use axum::Extension;
 use axum::extract::State;
-use axum::http::header;
-use axum::response::{IntoResponse, Response};
+use axum::response::Response;
 use drover_chat::{EmbedInput, EmbedRequest, Error};
 use serde::Serialize;
 
 use super::{allowed, load_or_unload, options};
 use crate::Service;
 use crate::admission::Permit;
-use crate::failure::{Failure, failed};
+use crate::failure::Failure;
 use crate::http::body::JsonBody;
+use crate::http::embeddings::respond;
 use crate::http::json::Object;
 
 /// Not a `Value`, which would write each number with the digits of an `f64`.
@@ -39,7 +39,8 @@ pub(super) async fn several(
         Some(input) if input.value.is_array() => input.parse()?,
         _ => unless_empty(&body.root(), "input")?,
     };
-    respond(embed(&service, &permit, body, texts).await?).await
+    let several = embed(&service, &permit, body, texts).await?;
+    respond(move || serde_json::to_vec(&several)).await
 }
 
 pub(super) async fn one(
@@ -49,7 +50,7 @@ pub(super) async fn one(
 ) -> Result<Response, Failure> {
     let texts = unless_empty(&body.root(), "prompt")?;
     let embedding = embed(&service, &permit, body, texts).await?.embeddings.pop().unwrap_or_default();
-    respond(One { embedding }).await
+    respond(move || serde_json::to_vec(&One { embedding })).await
 }
 
 fn unless_empty(body: &Object, key: &str) -> Result<Vec<String>, Error> {
@@ -82,10 +83,4 @@ async fn embed(
         (done.vectors.into_iter().map(|vector| vector.values).collect(), tokens)
     };
     Ok(Several { model, embeddings, total_duration: began.elapsed().as_nanos() as u64, prompt_eval_count })
-}
-
-/// Writing millions of numbers would hold up other streams.
-async fn respond(body: impl Serialize + Send + 'static) -> Result<Response, Failure> {
-    let written = tokio::task::spawn_blocking(move || serde_json::to_vec(&body)).await.map_err(failed)?;
-    Ok(([(header::CONTENT_TYPE, "application/json")], written.map_err(failed)?).into_response())
 }
