@@ -20,12 +20,9 @@ pub(super) fn read(body: &Object, common: Options) -> Result<Options, Error> {
                 return Err(options.invalid(key, "is not supported").hint("use `top_k`, `top_p` or `min_p`"));
             }
         }
-        let count = |key| {
-            Ok::<_, Error>(options.optional::<i128>(key)?.map(|it| it.clamp(0, u32::MAX.into()) as u32))
-        };
         own = Options {
             temperature: options.optional("temperature")?,
-            top_k: count("top_k")?,
+            top_k: count(&options, "top_k")?,
             top_p: options.optional("top_p")?,
             min_p: options.optional("min_p")?,
             presence_penalty: options.optional("presence_penalty")?,
@@ -33,7 +30,7 @@ pub(super) fn read(body: &Object, common: Options) -> Result<Options, Error> {
             repetition_penalty: repeat_penalty(&options)?,
             seed: fields::seed(&options)?,
             stop: fields::stop(&options)?,
-            max_tokens: count("num_predict")?.filter(|tokens| *tokens > 0),
+            max_tokens: count(&options, "num_predict")?.filter(|tokens| *tokens > 0),
             ..own
         };
     }
@@ -57,8 +54,11 @@ pub(super) fn spelling(field: &str) -> Option<&'static str> {
 }
 
 pub(super) fn num_ctx(body: &Object) -> Result<Option<u32>, Error> {
-    let wanted = body.optional::<Object>("options")?.map(|options| options.optional::<i128>("num_ctx"));
-    Ok(wanted.transpose()?.flatten().map(|tokens| tokens.clamp(0, u32::MAX.into()) as u32))
+    body.optional::<Object>("options")?.map_or(Ok(None), |options| count(&options, "num_ctx"))
+}
+
+fn count(options: &Object, key: &str) -> Result<Option<u32>, Error> {
+    Ok(options.optional::<i128>(key)?.map(|it| it.clamp(0, u32::MAX.into()) as u32))
 }
 
 pub(super) fn keep_alive(body: &Object) -> Result<Option<KeepAlive>, Error> {
