@@ -1,13 +1,13 @@
 //! `/v1/models`, in one shape that both OpenAI's and Anthropic's SDKs read.
 
 use axum::Json;
-use axum::extract::rejection::PathRejection;
-use axum::extract::{Path, State};
+use axum::extract::State;
 use drover_agent::ModelCard;
 use drover_chat::{Error, ErrorKind};
 use serde_json::{Value, json};
 
 use super::json::quote;
+use super::query::Id;
 use crate::Service;
 use crate::failure::Failure;
 
@@ -22,11 +22,7 @@ pub(super) async fn list(State(service): State<Service>) -> Json<Value> {
     }))
 }
 
-pub(super) async fn retrieve(
-    State(service): State<Service>,
-    name: Result<Path<String>, PathRejection>,
-) -> Result<Json<Value>, Failure> {
-    let name = name.map(|Path(name)| name).unwrap_or_default();
+pub(super) async fn retrieve(State(service): State<Service>, Id(name): Id) -> Result<Json<Value>, Failure> {
     match service.agent().list_models().await.iter().find(|card| card.name == name) {
         Some(card) => Ok(Json(model(card))),
         None => {
