@@ -49,13 +49,12 @@ pub(crate) struct StoredRequest<R> {
 }
 
 impl NewRun {
-    pub fn new(run: Run, context: String, request: &Request) -> Self {
-        let stored = || tables::json(&StoredRequest { request, thinking: request.options.thinking.clone() });
-        Self {
-            run: Run { caller: request.caller.clone(), ..run },
-            context,
-            request: request.background.then(stored),
-        }
+    /// Only a background run has a `request`, from which it is resumed.
+    pub fn new(run: Run, context: String, request: Option<&Request>) -> Self {
+        let request = request.map(|request| {
+            tables::json(&StoredRequest { request, thinking: request.options.thinking.clone() })
+        });
+        Self { run, context, request }
     }
 }
 

@@ -34,14 +34,16 @@ impl Service {
                 return Err(Error::invalid("background", "`background` needs a service that stores runs")
                     .hint("leave it out, or run `drover serve` with `[server] run_retention` above 0"));
             }
-            let (meter, mut request) = self.begin(permit, request).await?;
-            let prepared = self.agent().prepare(request.clone(), None).await?;
+            let (meter, request) = self.begin(permit, request).await?;
+            let caller = request.caller.clone();
+            let mut kept = request.background.then(|| request.clone());
+            let prepared = self.agent().prepare(request, None).await?;
             run.model = prepared.model().into();
             // The default may be another by the time that the run is resumed.
-            if request.model.is_empty() {
+            if let Some(request) = kept.as_mut().filter(|request| request.model.is_empty()) {
                 request.model.clone_from(&run.model);
             }
-            Ok((meter, prepared, NewRun::new(run.clone(), context, &request)))
+            Ok((meter, prepared, NewRun::new(Run { caller, ..run.clone() }, context, kept.as_ref())))
         };
         let prepared = self.0.lifecycle.unless_cut_off(prepare).await;
         let (meter, prepared, new) = prepared.inspect_err(|error| observation.see(Err(error)))?;
