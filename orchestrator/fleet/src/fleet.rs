@@ -110,7 +110,7 @@ impl Fleet {
 
     /// Of all local models since the start, those of unfinished answers too.
     pub fn output_tokens(&self) -> u64 {
-        self.pool.count_output(0)
+        self.pool.output_tokens()
     }
 
     /// Returns unless the fleet is deadlocked.

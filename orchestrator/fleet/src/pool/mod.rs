@@ -104,9 +104,13 @@ impl Pool {
         self.0.state.lock().settings.clone()
     }
 
-    /// Adds to the tokens that all workers have generated, and gives the sum.
-    pub fn count_output(&self, tokens: usize) -> u64 {
-        self.0.output_tokens.fetch_add(tokens as u64, Ordering::Relaxed) + tokens as u64
+    pub fn count_output(&self, tokens: usize) {
+        self.0.output_tokens.fetch_add(tokens as u64, Ordering::Relaxed);
+    }
+
+    /// What all workers have generated.
+    pub fn output_tokens(&self) -> u64 {
+        self.0.output_tokens.load(Ordering::Relaxed)
     }
 
     /// Waits for a worker of the model, and starts one if need be.
